@@ -1,0 +1,61 @@
+"""fpverify proves what a floating-point Transformer decoder does at every input length.
+
+The names in `__all__` are the whole public interface. They load on first use, so that the command line
+starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fpverify.api import (
+        Check,
+        Run,
+        assumption,
+        check,
+        collapse,
+        equivalent,
+        export_smtlib,
+        language,
+        recognizes,
+        run,
+    )
+    from fpverify.claims.verdict import Family, Verdict
+    from fpverify.decoder import Decoder, examples
+    from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
+    from fpverify.model.words import Word
+
+__all__ = [
+    "Check",
+    "Decoder",
+    "Family",
+    "InputError",
+    "InternalError",
+    "LimitError",
+    "Run",
+    "Verdict",
+    "WeightWarning",
+    "Word",
+    "assumption",
+    "check",
+    "collapse",
+    "equivalent",
+    "examples",
+    "export_smtlib",
+    "language",
+    "recognizes",
+    "run",
+]
+
+_HOMES = ("errors", "model.words", "claims.verdict", "decoder", "api")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"fpverify.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'fpverify' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Formats, rounding and sums, as exact numbers and as bounds."""

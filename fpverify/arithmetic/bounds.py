@@ -1,0 +1,205 @@
+"""Interval arithmetic that is exact about rounding.
+
+A box holds the values from `low` to `high`, and NaN too if its `nan` flag is set. Ends that are NaN mean
+that it holds no number. Rounding is monotone, so the corners of the operands bound a result; the flag needs
+rules of its own, since [-1, 1] * inf has the corners -inf and inf and yet holds NaN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fpverify.arithmetic import sums
+from fpverify.arithmetic.arrays import RANGE, Array, distinct
+from fpverify.arithmetic.formats import Arithmetic, Format
+from fpverify.arithmetic.operations import Numbers, Operations
+from fpverify.arithmetic.rounding import Rounder, quiet, round_weights
+
+BOX = np.dtype([("low", np.float64), ("high", np.float64), ("nan", np.bool_)], align=True)
+
+
+def box(low: Array | float, high: Array | float, nan: Array | np.bool_ | bool = False) -> Array:
+    result = np.empty(np.broadcast(low, high, nan).shape, BOX)
+    result["low"], result["high"], result["nan"] = low, high, nan
+    return result
+
+
+def point(x: Array | float) -> Array:
+    return box(x, x, np.isnan(x))
+
+
+NOTHING = box(np.nan, np.nan)
+
+
+def join(a: Array, b: Array) -> Array:
+    return box(np.fmin(a["low"], b["low"]), np.fmax(a["high"], b["high"]), a["nan"] | b["nan"])
+
+
+def hull(boxes: Array) -> Array:
+    """The least box around all those along the first axis."""
+    return box(np.fmin.reduce(boxes["low"]), np.fmax.reduce(boxes["high"]), boxes["nan"].any(axis=0))
+
+
+def hull_by(boxes: Array, group: Array, groups: int) -> Array:
+    """The hull of each group of boxes."""
+    result = np.full((groups, *boxes.shape[1:]), NOTHING)
+    if len(group):
+        order = np.argsort(group, kind="stable")
+        present, first = np.unique(group[order], return_index=True)
+        for name, combine in (("low", np.fmin), ("high", np.fmax), ("nan", np.logical_or)):
+            result[name][present] = combine.reduceat(boxes[name][order], first, axis=0)
+    return result
+
+
+def within(a: Array, b: Array) -> Array:
+    """Whether `b` holds everything that `a` does."""
+    numbers = np.isnan(a["low"]) | ((b["low"] <= a["low"]) & (a["high"] <= b["high"]))
+    return np.asarray(numbers & (b["nan"] | ~a["nan"]))
+
+
+def clip(x: Array, low: float, high: float) -> Array:
+    return box(np.clip(x["low"], low, high), np.clip(x["high"], low, high), x["nan"])
+
+
+def greater(a: Array, b: Array) -> Array:
+    """Bounds on max(a, b)."""
+    return box(np.maximum(a["low"], b["low"]), np.maximum(a["high"], b["high"]), a["nan"] | b["nan"])
+
+
+def _has_zero(x: Array) -> Array:
+    return np.asarray((x["low"] <= 0) & (x["high"] >= 0))
+
+
+def _has_finite(x: Array) -> Array:
+    return np.asarray((x["low"] < np.inf) & (x["high"] > -np.inf))
+
+
+def _has_infinity(x: Array) -> Array:
+    return np.asarray(np.isinf(x["low"]) | np.isinf(x["high"]))
+
+
+def is_finite(x: Array) -> Array:
+    """Whether the box holds neither NaN nor an infinity."""
+    return np.asarray(~x["nan"] & ~_has_infinity(x))
+
+
+@dataclass
+class Ledger:
+    """The distinct steps of a computation on boxes, so that a solver can prove each one."""
+
+    steps: dict[tuple[str, Format, bytes], tuple[str, Format, Array]] = field(default_factory=dict)
+
+    def note(self, operation: str, target: Format, *operands_and_result: Array) -> None:
+        rows = np.stack([x.ravel() for x in np.broadcast_arrays(*operands_and_result)], axis=1)
+        for row in rows[distinct(rows)[0]]:
+            key = np.concatenate([row["low"], row["high"], row["nan"]]).tobytes()
+            self.steps.setdefault((operation, target, key), (operation, target, row))
+
+
+class Bounds(Operations):
+    """The forward pass's operations on boxes."""
+
+    def __init__(self, arithmetic: Arithmetic, ledger: Ledger | None = None) -> None:
+        super().__init__(arithmetic)
+        self.ledger = ledger
+        self._rounder = Rounder(arithmetic.format, arithmetic.rounding)
+        self._accumulator = Rounder(arithmetic.accumulator, arithmetic.rounding)
+
+    def _noted(self, operation: str, target: Format, result: Array, *operands: Array) -> Array:
+        if self.ledger is not None:
+            self.ledger.note(operation, target, *operands, result)
+        return result
+
+    def weights(self, values: Array) -> Array:
+        ends = (values["low"], values["high"]) if values.dtype == RANGE else (values, values)
+        low, high = (round_weights(end, self.arithmetic.format) for end in ends)
+        return box(low, high, np.isnan(low))
+
+    def _add(self, rounder: Rounder, a: Array, b: Array) -> Array:
+        low, high = rounder.add(a["low"], b["low"]), rounder.add(a["high"], b["high"])
+        clash = (a["high"] == np.inf) & (b["low"] == -np.inf) | (a["low"] == -np.inf) & (b["high"] == np.inf)
+        # A corner is NaN only if one operand is a lone infinity. Then the other corner is the one result.
+        result = box(np.fmin(low, high), np.fmax(low, high), a["nan"] | b["nan"] | clash)
+        return self._noted("add", rounder.format, result, a, b)
+
+    def add(self, a: Array, b: Array) -> Array:
+        return self._add(self._rounder, a, b)
+
+    def accumulate(self, partial: Array, term: Array) -> Array:
+        """One addition in the accumulator."""
+        return self._add(self._accumulator, partial, term)
+
+    def narrow(self, total: Array) -> Array:
+        """Round a total from the accumulator back to the format."""
+        if self.arithmetic.accumulator == self.arithmetic.format:
+            return total
+        result = box(self._rounder.round(total["low"]), self._rounder.round(total["high"]), total["nan"])
+        return self._noted("narrow", self.arithmetic.accumulator, result, total)
+
+    def sub(self, a: Array, b: Array) -> Array:
+        return self.add(a, box(-b["high"], -b["low"], b["nan"]))
+
+    def _spanning(self, corners: list[Array], zero: Array, nan: Array) -> Array:
+        low = high = np.where(zero, 0.0, np.nan)
+        for corner in corners:
+            low, high = np.fmin(low, corner), np.fmax(high, corner)
+        return box(self._rounder.round(low), self._rounder.round(high), nan)
+
+    @quiet
+    def mul(self, a: Array, b: Array) -> Array:
+        corners = [a[i] * b[j] for i in ("low", "high") for j in ("low", "high")]
+        zero = _has_zero(a) & _has_finite(b) | _has_zero(b) & _has_finite(a)
+        nan = a["nan"] | b["nan"] | _has_zero(a) & _has_infinity(b) | _has_zero(b) & _has_infinity(a)
+        return self._noted("mul", self.arithmetic.format, self._spanning(corners, zero, nan), a, b)
+
+    @quiet
+    def div(self, a: Array, b: Array) -> Array:
+        """Divide by a softmax denominator, which is never negative."""
+        b = clip(b, 0, np.inf)
+        corners = [a[i] / np.abs(b[j]) for i in ("low", "high") for j in ("low", "high")]
+        zero = _has_finite(a) & _has_infinity(b)
+        nan = a["nan"] | b["nan"] | _has_zero(a) & _has_zero(b) | _has_infinity(a) & _has_infinity(b)
+        return self._noted("div", self.arithmetic.format, self._spanning(corners, zero, nan), a, b)
+
+    def exp(self, x: Array) -> Array:
+        return box(self._rounder.exp(x["low"]), self._rounder.exp(x["high"]), x["nan"])
+
+    def relu(self, x: Array) -> Array:
+        return clip(x, 0, np.inf)
+
+    def max(self, terms: Array) -> Array:
+        return sums.in_order("pairwise", greater, terms)
+
+    def sum(self, terms: Array) -> Array:
+        if self.arithmetic.sum != "exact":
+            return self.narrow(sums.in_order(self.arithmetic.sum, self.accumulate, terms))
+        numbers = Numbers(self.arithmetic)
+        low, high = numbers.sum(terms["low"]), numbers.sum(terms["high"])
+        clash = (terms["high"] == np.inf).any(axis=0) & (terms["low"] == -np.inf).any(axis=0)
+        result = box(np.fmin(low, high), np.fmax(low, high), terms["nan"].any(axis=0) | clash)
+        return self._noted("sum", self.arithmetic.format, result, *(terms[j, ...] for j in range(len(terms))))
+
+    def sum_of_runs(self, terms: Array, counts: Sequence[int], endless: Array) -> Array:
+        """Bounds on a sum of counts[r] terms from each box terms[r], then any number from `endless`."""
+        arithmetic = self.arithmetic
+        everything = np.concatenate([terms, join(endless, point(0.0))[None]])
+        ends = np.stack([everything["low"], everything["high"]], axis=1)
+        if arithmetic.sum == "pairwise":
+            # Two subtrees may overflow in opposite directions: bound the negative and the positive parts.
+            ends = np.concatenate([ends, np.minimum(ends[:, :1], 0), np.maximum(ends[:, 1:], 0)], axis=1)
+        if arithmetic.sum == "sequential":
+            totals = sums.total_of_runs(arithmetic, ends, [*counts, 2**40])  # by then every sum has stopped
+        else:
+            totals = sums.total_of_runs(arithmetic, ends[:-1], counts)
+            totals = np.where(ends[-1] == 0, totals, np.copysign(np.inf, ends[-1]))
+        if arithmetic.sum == "pairwise":
+            clash = (totals[2] == -np.inf) & (totals[3] == np.inf)
+        else:
+            rises, falls = (ends[:, 1] > 0).any(axis=0), (ends[:, 0] < 0).any(axis=0)
+            clash = rises & (ends[:, 0] == -np.inf).any(axis=0) | falls & (ends[:, 1] == np.inf).any(axis=0)
+        low = np.where(np.isnan(totals[0]), -np.inf, totals[0])
+        high = np.where(np.isnan(totals[1]), np.inf, totals[1])
+        void = np.isnan(terms["low"]).any(axis=0)
+        nan = everything["nan"].any(axis=0) | clash
+        return box(np.where(void, np.nan, low), np.where(void, np.nan, high), nan)

@@ -1,0 +1,77 @@
+"""The forward pass on boxes, with three facts about softmax that corners alone would miss.
+
+A score is at most the maximum, so a shifted term is at most 1. One shifted term is exactly 1, so that
+denominator is at least 1. A term is at most the denominator, so a weight is at most 1.
+"""
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array, distinct
+from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip
+from fpverify.arithmetic.rounding import Rounder, quiet
+from fpverify.model.decoder import Model
+from fpverify.model.forward import NAN_TOKEN, Forward
+
+
+class BoxForward(Forward[Bounds]):
+    def __init__(self, model: Model, ledger: Ledger | None = None) -> None:
+        super().__init__(model, Bounds(model.arithmetic, ledger))
+
+    def score_table(self, layer: int, queries: Array, keys: Array) -> Array:
+        """By key, query and head."""
+        (some_queries, query), (some_keys, key) = distinct(queries), distinct(keys)
+        return np.asarray(self.scores(layer, queries[some_queries], keys[some_keys, None])[key][:, query])
+
+    def terms(self, scores: Array, maximum: Array) -> Array:
+        return self.ops.exp(clip(self.ops.sub(scores, maximum), -np.inf, 0) if self.shifted else scores)
+
+    def denominator(self, total: Array) -> Array:
+        return clip(total, 1 if self.shifted else 0, np.inf)
+
+    def products(self, terms: Array, denominator: Array, values: Array) -> Array:
+        weights = clip(self.ops.div(terms, denominator), 0, 1) if self.divides_weights else terms
+        return self.ops.mul(weights[..., None], values)
+
+    @quiet
+    def as_average(self, result: Array, values: Array, denominator: Array, count: Array) -> Array:
+        """Tighten heads' results by error analysis: before rounding, each is an average of its values.
+
+        `values` bounds the visible values and `count` their number. With u the relative error of one
+        rounding and g that of a sum, the rounded weights add up to within (1±u)/((1∓u)(1∓g)) of 1. Each
+        weight and each product may also lose the format's least value to underflow.
+        """
+        arithmetic, base = self.model.arithmetic, self.model.arithmetic.format
+        if not self.divides_weights:
+            return result
+        halved = arithmetic.rounding.startswith("nearest")
+        u, u_sum = (2.0 ** -(f.mantissa_bits + halved) for f in (base, arithmetic.accumulator))
+        additions = {"sequential": count, "pairwise": np.log2(count) + 1, "exact": 0 * count}[arithmetic.sum]
+        g = np.expm1(additions * u_sum) + 2.0**-30  # the last term covers float64's own rounding here
+        low, high = values["low"], values["high"]
+        size = np.maximum(np.abs(low), np.abs(high))
+        least, most = (1 - u) ** 2 / ((1 + u) * (1 + g)), (1 + u) ** 2 / ((1 - u) * (1 - g))
+        error = g * most * size + count * base.least * 2.0**-halved * ((1 + u) * size + 1) * (1 + g)
+        low, high = np.minimum(least * low, most * low) - error, np.maximum(least * high, most * high) + error
+        top = denominator["high"][..., None]
+        low, high = (
+            np.where(top == np.inf, np.minimum(low, 0), low),
+            np.where(top == np.inf, np.maximum(high, 0), high),
+        )
+        clamped = (top >= base.largest) & (arithmetic.rounding in ("down", "zero"))
+        valid = (g < 0.5) & (most * size + error < base.largest) & ~clamped
+        rounder = Rounder(base, arithmetic.rounding)
+        low, high = np.where(valid, rounder.round(low), -np.inf), np.where(valid, rounder.round(high), np.inf)
+        return box(np.clip(result["low"], low, high), np.clip(result["high"], low, high), result["nan"])
+
+    def possible_tokens(self, x: Array) -> Array:
+        """For each box of last vectors, which tokens it may give."""
+        logits = self.logits(box(x["low"], x["high"]))
+        low, high = logits["low"], logits["high"]
+        edge = np.full((len(x), 1), np.nan)
+        before = np.concatenate([edge, np.fmax.accumulate(low, axis=1)[:, :-1]], axis=1)
+        after = np.concatenate([np.fmax.accumulate(low[:, ::-1], axis=1)[:, -2::-1], edge], axis=1)
+        void = np.isnan(low)
+        greatest = ~(high <= before) & ~(high < after) & ~void.any(axis=1, keepdims=True)
+        possible: Array = greatest | (logits["nan"] & (np.cumsum(void, axis=1) == void))
+        possible[:, NAN_TOKEN] |= x["nan"].any(axis=1)
+        return possible

@@ -1,0 +1,284 @@
+"""Attention as a finite automaton, for sequential sums.
+
+For one query, a head's maximum, denominator and numerator are each a left-to-right fold, and each needs the
+final value of the one before. The last layer has one query, so its automaton is split by each final value
+in turn (see `split`). An earlier layer is asked at every position, so it carries the folds of all its
+queries side by side, and forgets each as soon as no later position can ask for it.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array, distinct, pack, unpack
+from fpverify.arithmetic.sums import Partials
+from fpverify.checker.inputs import Inputs
+from fpverify.checker.stretches import GENERATED, LETTER, SEPARATOR, START
+from fpverify.errors import LimitError
+from fpverify.languages.automaton import NONE, Automaton, Predecessors, Product, explore, merge, split
+from fpverify.languages.paths import Paths
+from fpverify.model.decoder import Model
+from fpverify.simulator.trunk import Simulator, simulator
+
+Combine = Callable[[Array, Array], Array]
+
+_WORDS_PER_STATE = 16
+"""A limit on states also limits tables and wide states, at this many numbers for each state allowed."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An automaton of inputs whose edges are labelled with a layer's input: `vectors[item[state, column]]`."""
+
+    automaton: Automaton
+    item: Array
+    vectors: Array
+
+    @staticmethod
+    def embed(forward: Simulator, inputs: Inputs) -> "Stream":
+        tokens, phases = inputs.token.ravel(), np.repeat(inputs.phase, inputs.token.shape[1])
+        first, item = distinct(tokens, phases)
+        item = item.reshape(inputs.token.shape).astype(np.int32)
+        return Stream(inputs.automaton, item, forward.embed(tokens[first], phases[first]))
+
+
+class Layer:
+    """One layer's folds over a stream."""
+
+    def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
+        self.forward, self.number, self.stream, self.limit = forward, number, stream, limit
+        self.partials = Partials(forward.model.arithmetic)
+        self.keys, self.values = forward.keys(number, stream.vectors), forward.values(number, stream.vectors)
+        queries = forward.queries(number, stream.vectors)
+        first, self.query_of_item = distinct(queries)
+        self.queries = queries[first]
+
+    def scores(self, query: Array) -> Array:
+        """By item, lane and head."""
+        if len(query) * max(self.keys.size, self.values.size) > _WORDS_PER_STATE * self.limit:
+            raise LimitError(f"layer {self.number} has too many distinct queries and keys")
+        return self.forward.scores(self.number, self.queries[query], self.keys[:, None])
+
+    def attention(
+        self, fold: Callable[[int, Callable[[Array], Array], float, Combine], None], known: list[Array]
+    ) -> Array:
+        """Run the three folds. `known` holds the query, and `fold` appends each result for every case."""
+        forward, leave = self.forward, self.partials.leave
+
+        def terms(rows: Array) -> Array:
+            return forward.terms(self.scores(known[0][rows]), known[1][rows])
+
+        def products(rows: Array) -> Array:
+            return forward.products(terms(rows), known[2][rows], self.values[:, None])
+
+        if forward.shifted:
+            fold(1, lambda rows: self.scores(known[0][rows]), -np.inf, np.maximum)
+        else:
+            known.append(np.zeros((len(known[0]), 1)))
+        fold(2, terms, 0.0, self.partials.add)
+        known[2] = leave(known[2])
+        fold(3 if forward.divides_weights else 2, products, 0.0, self.partials.add)
+        return forward.normalise(leave(known[3]), known[2])
+
+
+class LastLayer:
+    """A layer that is asked only where the inputs end. Its cases are the labelled states."""
+
+    def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
+        self.layer, self.limit = Layer(forward, number, stream, limit), limit
+        self.automaton, self.item, self.last_item = _remember_last_item(stream, limit)
+        self.known = [self.layer.query_of_item[self.last_item]]
+        heads = self.layer.attention(self._fold, self.known)
+        self.ends = np.flatnonzero(self.automaton.label >= 0)
+        first, self.result = distinct(self.last_item, heads)
+        self.vectors = forward.finish(number, stream.vectors[self.last_item[first]], heads[first])
+
+    def _move(self, found: Product) -> None:
+        case = np.cumsum(self.automaton.label >= 0) - 1
+        cases = case[found.origin[found.automaton.label >= 0]]
+        self.automaton, self.item, self.last_item = (
+            found.automaton,
+            self.item[found.origin],
+            self.last_item[cases],
+        )
+        self.known[:] = [values[cases] for values in self.known]
+
+    def _fold(self, depends: int, table_of: Callable[[Array], Array], start: float, combine: Combine) -> None:
+        first, lane_of_case = distinct(*self.known[:depends])
+        table = table_of(first)
+        copies = split(self.automaton, lane_of_case, self.limit)
+        self._move(copies)
+        lane, item, shape = copies.registers[:, 0], self.item, table.shape[2:]
+        table = table.reshape(*table.shape[:2], -1)
+
+        def step(state: Array, column: Array, sums: Array) -> Array:
+            return pack(combine(unpack(sums), table[item[state, column], lane[state]]))
+
+        limit = self.limit * _WORDS_PER_STATE // max(_WORDS_PER_STATE, table.shape[2])
+        found = explore(self.automaton, pack(np.full((1, table.shape[2]), start)), step, limit)
+        self._move(found)
+        self.known.append(unpack(found.registers[found.automaton.label >= 0]).reshape(-1, *shape))
+
+
+def _remember_last_item(stream: Stream, limit: int) -> tuple[Automaton, Array, Array]:
+    """Refine so that each labelled state knows the item that led to it. An empty input loses its label."""
+    base = stream.automaton
+
+    def step(state: Array, column: Array, _: Array) -> Array:
+        return pack(np.where(base.label[base.next[state, column]] >= 0, stream.item[state, column], NONE))
+
+    found = explore(base, pack(np.array([NONE])), step, limit)
+    last = found.registers[:, 0]
+    return (
+        found.automaton.labelled(np.where(last >= 0, found.automaton.label, NONE)),
+        stream.item[found.origin],
+        last[last >= 0],
+    )
+
+
+class InnerLayer:
+    """A layer that is asked at every position. Its cases are kinds of edges: `case[state, column]`."""
+
+    def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
+        self.layer, self.limit = Layer(forward, number, stream, limit), limit
+        self.automaton, self.case = stream.automaton, stream.item
+        self.item = np.arange(len(stream.vectors))
+        self.known = [self.layer.query_of_item]
+
+    def output(self) -> Stream:
+        layer = self.layer
+        heads = layer.attention(self._fold, self.known)
+        vectors = layer.forward.finish(layer.number, layer.stream.vectors[self.item], heads)
+        first, item = distinct(vectors)
+        return Stream(*_merged(self.automaton, item[self.case]), vectors[first])
+
+    def bad_scores(self) -> tuple[Automaton, Array]:
+        """A refinement of the inputs, and the states by which a score has been inf or NaN."""
+        self._fold(
+            1,
+            lambda rows: np.where(np.isfinite(self.layer.scores(self.known[0][rows])), 0.0, 1.0),
+            0.0,
+            np.maximum,
+        )
+        bad = self.known[1].max(axis=1)[self.case].astype(np.int32)
+        found = explore(
+            self.automaton, pack(np.array([0])), lambda s, c, seen: seen | bad[s, c, None], self.limit
+        )
+        return found.automaton, found.registers[:, 0] == 1
+
+    def _fold(self, depends: int, table_of: Callable[[Array], Array], start: float, combine: Combine) -> None:
+        first, lane_of_case = distinct(*self.known[:depends])
+        table, base, case = table_of(first), self.automaton, self.case
+        lanes, shape = table.shape[1], table.shape[2:]
+        table = table.reshape(len(table), lanes, -1)
+        limit = self.limit * _WORDS_PER_STATE // max(_WORDS_PER_STATE, table[0].size)
+        if len(base) > limit:
+            raise LimitError(f"layer {self.layer.number} has too many sums to follow side by side")
+        live = _live_lanes(base, lane_of_case[case], lanes)[..., None]
+
+        def step(state: Array, column: Array, sums: Array) -> Array:
+            after = combine(unpack(sums).reshape(-1, *table.shape[1:]), table[self.item[case[state, column]]])
+            return pack(np.where(live[base.next[state, column]], after, 0))
+
+        found = explore(base, pack(np.full((1, table[0].size), start)), step, limit)
+        state, column, _ = found.automaton.edges()
+        old = case[found.origin[state], column]
+        before = unpack(found.registers.reshape(len(found.origin), lanes, -1)[state, lane_of_case[old]])
+        result = combine(before, table[self.item[old], lane_of_case[old]])
+        if combine is not np.maximum:
+            result = self.layer.partials.leave(result)
+        first, new = distinct(old, result)
+        new_case = np.zeros_like(found.automaton.next)
+        new_case[state, column] = new
+        self.automaton, self.case = _merged(found.automaton, new_case)
+        self.item = self.item[old[first]]
+        self.known[:] = [*(values[old[first]] for values in self.known), result[first].reshape(-1, *shape)]
+
+
+def _merged(automaton: Automaton, edge_label: Array) -> tuple[Automaton, Array]:
+    edge_label = np.where(automaton.next >= 0, edge_label, 0).astype(np.int32)
+    merged, first = merge(automaton, edge_label, rounds=256)
+    return merged, edge_label[first]
+
+
+def _live_lanes(automaton: Automaton, lane: Array, lanes: int) -> Array:
+    """By state and lane: whether an edge from that state on asks for the lane."""
+    live = np.zeros((len(automaton), lanes), bool)
+    source, column, _ = automaton.edges()
+    live[source, lane[source, column]] = True
+    changed, predecessors = np.arange(len(automaton)), Predecessors(automaton)
+    padded = np.vstack([live, np.zeros(lanes, bool)])
+    while len(changed):
+        sources = np.unique(predecessors.of(changed)[1])
+        wider = padded[sources] | padded[automaton.next[sources]].any(axis=1)
+        changed = sources[(wider != padded[sources]).any(axis=1)]
+        padded[sources] = wider
+    return padded[:-1]
+
+
+def last_vectors(forward: Simulator, inputs: Inputs, limit: int) -> tuple[Automaton, Array, Array]:
+    """A refinement of the non-empty inputs, the last vectors that occur, and which one at each labelled state."""
+    stream = Stream.embed(forward, inputs)
+    if not forward.depth:
+        automaton, _, last = _remember_last_item(stream, limit)
+        return automaton, stream.vectors, last
+    for number in range(forward.depth - 1):
+        stream = InnerLayer(forward, number, stream, limit).output()
+    last_layer = LastLayer(forward, forward.depth - 1, stream, limit)
+    return last_layer.automaton, last_layer.vectors, last_layer.result
+
+
+class Results(NamedTuple):
+    """Vectors that a first layer gives, each with its token and the range of positions where it does."""
+
+    vectors: Array
+    token: Array
+    role: Array
+    phase: Array
+    earliest: Array
+    latest: Array
+
+
+@functools.lru_cache(maxsize=4)
+def first_layer_results(model: Model, generated: tuple[int, ...], limit: int = 2**21) -> Results:
+    """Every vector that the first layer gives at any position of any input."""
+    if model.arithmetic.sum != "sequential" or len(model.layers) < 2:
+        raise LimitError("exact results of a first layer need sequential sums and a second layer")
+    symbols = [(token, START) for token in model.opening] + [
+        (token, LETTER) for token in range(model.letters)
+    ]
+    symbols += [(token, SEPARATOR) for token in model.closing] + [(token, GENERATED) for token in generated]
+    period, after_word = model.period, SEPARATOR if model.closing else LETTER
+
+    def may_follow(last: int | None, role: int) -> bool:
+        if role == START or (last is None and model.opening):
+            return role == START and last is None
+        return (last or 0) >= after_word or not model.closing if role == GENERATED else (last or 0) <= LETTER
+
+    # State 0 is the beginning; each other state has just read one symbol at one phase.
+    read = [(None, period - 1)] + [(role, phase) for _, role in symbols for phase in range(period)]
+    table = [
+        [
+            1 + i * period + (phase + 1) % period if may_follow(last, role) else NONE
+            for i, (_, role) in enumerate(symbols)
+        ]
+        for last, phase in read
+    ]
+    base = Automaton.of(table, range(NONE, len(read) - 1))
+    tokens, roles = np.repeat(np.array(symbols), period, axis=0).T
+    phases, forward = np.tile(np.arange(period), len(symbols)), simulator(model)
+    last = LastLayer(
+        forward, 0, Stream(base, np.maximum(base.next - 1, 0), forward.embed(tokens, phases)), limit
+    )
+    paths, symbol = Paths(last.automaton), last.automaton.label[last.ends]
+    first, group = distinct(symbol, last.vectors[last.result])
+    earliest, latest = np.full(len(first), np.inf), np.zeros(len(first))
+    np.minimum.at(earliest, group, paths.shortest[last.ends] - 1)
+    np.maximum.at(latest, group, paths.longest[last.ends] - 1)
+    symbol = symbol[first]
+    return Results(
+        last.vectors[last.result[first]], tokens[symbol], roles[symbol], phases[symbol], earliest, latest
+    )

@@ -1,0 +1,85 @@
+"""From an automaton of words to one of the token sequences that a decoder reads, and back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array
+from fpverify.checker.audit import letter_tokens, names
+from fpverify.claims.claim import Claim, Output
+from fpverify.languages import dfa
+from fpverify.languages.automaton import NONE, Automaton, product, trim
+from fpverify.model.decoder import Model
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One column for each letter, and a last one for the start token, the separator and generated tokens.
+
+    `token` is by state and column. `phase` is the position of a state's outgoing tokens modulo the period.
+    Labels stand where a whole input has been read.
+    """
+
+    automaton: Automaton
+    token: Array
+    phase: Array
+    opening: int
+    closing: int
+
+    @staticmethod
+    def of(
+        model: Model, alphabet: tuple[str, ...], words: Automaton, generated: list[int], limit: int
+    ) -> "Inputs":
+        opening, tail = len(model.opening), [*model.closing, *generated]
+        words, phase = product(words, dfa.cycle(len(alphabet), model.period, opening), limit)
+        ends = np.flatnonzero(words.label >= 0)
+        size = len(words) + len(ends) * len(tail) + len(words.starts) * opening
+        next_states = np.full((size, len(alphabet) + 1), NONE, np.int32)
+        next_states[: len(words), :-1] = words.next
+        token = np.tile(np.array([*letter_tokens(model, alphabet), 0], np.int32), (size, 1))
+        phase = np.concatenate([phase, np.zeros(size - len(words), np.int32)])
+        label, last, used = np.full(size, NONE, np.int32), ends, len(words)
+        for special in tail:
+            fresh = np.arange(used, used := used + len(ends))
+            next_states[last, -1], token[last, -1] = fresh, special
+            phase[fresh], last = (phase[last] + 1) % model.period, fresh
+        label[last], starts = words.label[ends], words.starts
+        for special in model.opening:
+            starts = np.arange(used, size)
+            next_states[starts, -1], token[starts, -1] = words.starts, special
+        return Inputs(Automaton(next_states, label, starts), token, phase, opening, len(tail))
+
+    def words(self, refined: Automaton, kept: Array) -> Automaton:
+        """The words of a refinement of this automaton whose inputs end in a kept state."""
+        special = np.append(refined.next[:, -1], NONE)
+        ends, starts = np.arange(len(refined)), special[refined.starts] if self.opening else refined.starts
+        for _ in range(self.closing):
+            ends = special[ends]
+        label = np.append(np.where(kept, refined.label, NONE), NONE)[ends]
+        letters = Automaton(refined.next[:, :-1], label.astype(np.int32), starts)
+        return trim(product(letters, dfa.everything(letters.next.shape[1]), len(letters))[0])
+
+
+NextTokens = Callable[[Model, Automaton, list[int]], Iterator[tuple[int, Automaton]]]
+"""Given words and the tokens generated so far: each token that may be next (NONE after an empty input),
+with the words for which it may."""
+
+
+def outcomes(
+    claim: Claim, words: Automaton, steps: int, next_tokens: NextTokens
+) -> Iterator[tuple[tuple[Output, ...], Automaton]]:
+    """Each combination of the models' outputs, with the words that may give it."""
+    stack: list[tuple[tuple[Output, ...], list[int], Automaton]] = [((), [], trim(words))]
+    while stack:
+        done, generated, words = stack.pop()
+        if len(done) == len(claim.models):
+            yield done, words
+        elif len(words):
+            model = claim.models[len(done)]
+            for token, some in next_tokens(model, words, generated):
+                output = [*generated, token]
+                if token == NONE or token in model.accept or len(output) == steps:
+                    stack.append(((*done, names(model, output)), [], some))
+                else:
+                    stack.append((done, output, some))

@@ -1,0 +1,157 @@
+"""Proof by saturation: the paper's argument for Lemma 5.3, made on bounds that are worked out."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fpverify import limits
+from fpverify.arithmetic.arrays import Array
+from fpverify.arithmetic.bounds import hull
+from fpverify.checker import audit, obligations
+from fpverify.checker.audit import Audit, letter_tokens, names
+from fpverify.checker.boxes import BoxForward
+from fpverify.checker.folds import first_layer_results
+from fpverify.checker.stretches import GENERATED, Stretches, Survey
+from fpverify.claims.claim import BAD_SCORE, Claim, Observation, Output
+from fpverify.claims.evidence import Saturation
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.languages import dfa
+from fpverify.languages.automaton import Automaton, product
+from fpverify.model.decoder import Model
+from fpverify.smt.text import Query
+
+_MOST_OUTPUTS = 4096
+
+
+def step_count(claim: Claim) -> int:
+    """How many steps decide the claim.
+
+    Once the next token depends on the last one and its position alone, outputs are eventually periodic, and
+    two that agree on three times the number of such pairs agree for ever.
+    """
+    return (
+        claim.steps
+        if isinstance(claim.steps, int)
+        else 3 * max(len(m.vocabulary) * m.period for m in claim.models)
+    )
+
+
+class Saturated:
+    """What a model may generate after words of at least `part.first` letters."""
+
+    def __init__(self, model: Model, part: Saturation, steps: int, every_score: bool = False) -> None:
+        self.model, self.steps = model, steps
+        forward = BoxForward(model)
+        generated: set[int] = set()
+        for _ in range(steps):
+            self.stretches = Stretches(forward, part.edges, part.first, generated)
+            exact = self._first_layer() if part.exact_first_layer else None
+            self.survey: Survey = self.stretches.survey(exact, every_score)
+            produced = set(np.flatnonzero(self.survey.possible.any(axis=0)).tolist()) - model.accept
+            if produced <= generated:
+                break
+            generated |= produced
+
+    def _first_layer(self) -> tuple[Array, Array]:
+        """Every vector that the first layer can give, in each cell that its positions may fall in."""
+        stretches = self.stretches
+        found = first_layer_results(self.model, tuple(stretches.generated))
+        vectors, cells = [], []
+        for number, cell in enumerate(stretches.cells):
+            begin, *end = stretches.begins[cell.stretch : cell.stretch + 2]
+            fits = (found.token == cell.token) & (found.role == cell.role) & (found.phase == cell.phase)
+            fits &= (found.latest >= min(begin, 2**53)) & (found.earliest < min([*end, 2**53]))
+            vectors.append(found.vectors[fits])
+            cells.append(np.full(len(vectors[-1]), number))
+        return np.concatenate(vectors), np.concatenate(cells)
+
+    def following(self, first: int) -> dict[tuple[bool, int, int], set[int]]:
+        """The tokens that may come next, by whether the last was generated, that token, and its phase."""
+        begins = self.stretches.begins
+        position = len(self.model.opening) + first + len(self.model.closing) - 1
+        stretch = bisect.bisect_right(begins, position) - 1
+        cells = np.array(self.survey.cells)
+        rows, tokens = np.nonzero(self.survey.possible & (cells[:, :1] >= stretch))
+        result: dict[tuple[bool, int, int], set[int]] = defaultdict(set)
+        for (_, phase, last, role), token in zip(cells[rows].tolist(), tokens.tolist()):
+            result[role == GENERATED, last, phase].add(token)
+        return result
+
+    def outputs(self, first: int, letter: int | None, phase: int) -> set[Output]:
+        """For words of at least `first` letters with this last one (None: no letter) and length modulo m."""
+        model, period, following = self.model, self.model.period, self.following(first)
+        inputs = [*model.opening, *([] if letter is None else [letter]), *model.closing]
+        if not inputs:
+            return {()}
+        position = len(model.opening) + phase + len(model.closing) - 1
+        open_ends: list[tuple[int, ...]] = [
+            (token,) for token in following[False, inputs[-1], position % period]
+        ]
+        result = set()
+        for step in range(1, self.steps + 1):
+            result |= {output for output in open_ends if output[-1] in model.accept or step == self.steps}
+            open_ends = [
+                (*output, token)
+                for output in open_ends
+                if output not in result
+                for token in following[True, output[-1], (position + step) % period]
+            ]
+            if len(open_ends) > _MOST_OUTPUTS:
+                raise LimitError("the bounds leave too many outputs open")
+        return {names(model, output) for output in result}
+
+    def obligations(self) -> Iterator[Query]:
+        """For each head that overflows: it gets there, stays there, and then gives what its box says."""
+        depth = len(self.model.layers)
+        for layer, bounds in enumerate(self.survey.layers, depth - len(self.survey.layers)):
+            for head in np.flatnonzero((bounds.denominator["low"] == np.inf).all(axis=0)).tolist():
+                terms, values = hull(bounds.terms[:, head]), hull(hull(bounds.values[:, head]))
+                place = f"layer {layer}, head {head}"
+                yield from obligations.overflow(self.model.arithmetic, place, terms, values)
+
+
+def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: int) -> set[Observation]:
+    """Pair each class with the outputs of every last letter and length that its words can have."""
+    letters, period = claim.model.letters, int(np.lcm.reduce([model.period for model in claim.models]))
+    length_cycle = dfa.cycle(letters, period)
+    endings, letter = product(length_cycle, dfa.last_letter(letters), limits.AUTOMATON_STATES)
+    both, ending = product(classes, endings.labelled(np.arange(len(endings))), 10 * limits.AUTOMATON_STATES)
+    result: set[Observation] = set()
+    for label, state in set(zip(both.label.tolist(), ending.tolist())):
+        if label >= 0 and (letter[state] >= 0 or first == 0):
+            options = []
+            for run in runs:
+                token = letter_tokens(run.model, claim.model.alphabet)[letter[state]]
+                options.append(
+                    run.outputs(first, token if letter[state] >= 0 else None, int(endings.label[state]))
+                )
+            result.update((label, outputs) for outputs in itertools.product(*options))
+    return result
+
+
+def audit_saturation(claim: Claim, classes: Automaton, part: Saturation) -> Audit:
+    if len(part.edges) > 4096 or any(not 0 < edge < 2**512 for edge in part.edges):
+        raise EvidenceError("a saturation proof takes at most 4,096 edges, all positive")
+    if claim.steps in ("n", "n^2") and claim.question != "assumption":
+        raise EvidenceError("saturation does not cover a budget that grows")
+    watching = claim.question == "assumption"
+    runs = [Saturated(model, part, step_count(claim), watching) for model in claim.models]
+    trusts = (audit.BOUNDS, *([audit.FOLDS] if part.exact_first_layer else []))
+    if watching:
+        if part.exact_first_layer:
+            raise EvidenceError("the assumption needs bounds on the first layer's scores too")
+        why = "bounds on every score, at every position, are finite"
+        return Audit(set() if runs[0].survey.scores_are_finite else {BAD_SCORE}, why, trusts)
+    if claim.steps == "all" and any(len(t) > 1 for run in runs for t in run.following(part.first).values()):
+        raise EvidenceError("the bounds do not fix every generated token")
+    queries = [query for run in runs for query in run.obligations()]
+    layers = [bounds for run in runs for bounds in run.survey.layers]
+    overflowing = [bool((bounds.denominator["low"] == np.inf).all()) for bounds in layers]
+    why = "bounds on every running sum, stretch by stretch, leave the output no choice"
+    if layers and all(overflowing):
+        why = "every denominator has overflowed to inf, so no head depends on the word any more"
+    observations = observe(claim, classes, runs, part.first)
+    return Audit(observations, why, (*trusts, *([audit.SOLVER] if queries else [])), queries)

@@ -1,0 +1,157 @@
+"""Bounds on a decoder at every position, with one box for each token and each stretch of positions.
+
+A query in a stretch sees every position of the earlier stretches and at least one of its own. Rounded sums
+are monotone in each term, so summing the least and the greatest term of each stretch bounds its
+denominator and numerator. The last stretch never ends. Once a denominator's lower bound is inf, every
+weight is 0, the head's box is a point, and the later layers no longer depend on the word.
+"""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array, distinct
+from fpverify.arithmetic.bounds import NOTHING, greater, hull, hull_by, is_finite, join, point
+from fpverify.checker.boxes import BoxForward
+from fpverify.errors import LimitError
+
+
+class Cell(NamedTuple):
+    """A token at the positions of one stretch that have one row of the position table."""
+
+    stretch: int
+    phase: int
+    token: int
+    role: int
+
+
+START, LETTER, SEPARATOR, GENERATED = range(4)
+
+_MOST_PRODUCTS = 2**26
+
+
+class HeadBounds(NamedTuple):
+    """One layer's bounds by query and head. `terms` and `values` are hulls over the last stretch and all."""
+
+    terms: Array
+    values: Array
+    denominator: Array
+    result: Array
+
+
+@dataclass
+class Survey:
+    cells: list[Cell]
+    """Those that a token may be generated from."""
+    possible: Array
+    layers: list[HeadBounds]
+    scores_are_finite: bool
+
+
+class Stretches:
+    """Words have at least `first` letters. `generated` are the tokens that may follow the separator."""
+
+    def __init__(
+        self, forward: BoxForward, edges: Sequence[int], first: int, generated: Collection[int]
+    ) -> None:
+        self.forward, self.generated = forward, sorted(generated)
+        model = forward.model
+        self.word_end = len(model.opening) + first
+        self.first_output = max(0, self.word_end + len(model.closing) - 1)
+        self.begins = sorted({0, len(model.opening), self.first_output, self.word_end, *edges})
+        self.sizes = [b - a for a, b in itertools.pairwise(self.begins)]
+        self.cells = [cell for stretch in range(len(self.begins)) for cell in self._cells(stretch)]
+
+    def _cells(self, stretch: int) -> list[Cell]:
+        model, begin = self.forward.model, self.begins[stretch]
+        phases = min([model.period, *self.sizes[stretch : stretch + 1]])
+        tokens = [(token, LETTER) for token in range(model.letters)]
+        if begin < len(model.opening):
+            tokens = [(token, START) for token in model.opening]
+        if begin >= self.word_end:
+            tokens += [(token, SEPARATOR) for token in model.closing]
+            tokens += [(token, GENERATED) for token in self.generated]
+        return [Cell(stretch, (begin + i) % model.period, *token) for i in range(phases) for token in tokens]
+
+    def _gives_output(self, cell: Cell) -> bool:
+        closed = cell.role >= SEPARATOR or not self.forward.model.closing
+        return closed and self.begins[cell.stretch] >= self.first_output
+
+    def survey(self, exact: tuple[Array, Array] | None = None, every_score: bool = False) -> Survey:
+        """`exact` replaces the first layer: vectors, and for each the cell in which it may come out."""
+        forward, cells = self.forward, np.array(self.cells)
+        gives_output = np.array([self._gives_output(cell) for cell in self.cells])
+        x, layers, finite = forward.embed(cells[:, 2], cells[:, 1]), [], True
+        if exact is not None:
+            x, cells, gives_output = point(exact[0]), cells[exact[1]], gives_output[exact[1]]
+        for layer in range(exact is not None, forward.depth):
+            asked = np.flatnonzero(gives_output | (layer < forward.depth - 1) | every_score)
+            if len(asked) * x.size > _MOST_PRODUCTS:
+                raise LimitError("there are too many boxes to bound each against each")
+            keys, values, queries = (
+                forward.keys(layer, x),
+                forward.values(layer, x),
+                forward.queries(layer, x),
+            )
+            at_once = max(1, 2**20 // values.size)
+            found = [
+                self._attend(layer, cells, queries, keys, values, asked[i : i + at_once])
+                for i in range(0, len(asked), at_once)
+            ]
+            finite &= all(ok for _, ok in found)
+            heads = HeadBounds(*map(np.concatenate, zip(*(bounds for bounds, _ in found))))
+            layers.append(HeadBounds(*(part[gives_output[asked]] for part in heads)))
+            x[asked] = forward.finish(layer, x[asked], heads.result)
+        outputs = [Cell(*cell) for cell in cells[gives_output].tolist()]
+        return Survey(outputs, forward.possible_tokens(x[gives_output]), layers, finite)
+
+    def _attend(
+        self, layer: int, cells: Array, queries: Array, keys: Array, values: Array, asked: Array
+    ) -> tuple[HeadBounds, bool]:
+        forward, stretch, role = self.forward, cells[:, 0], cells[:, 3]
+        alone = np.array([size == 1 for size in self.sizes] + [False])
+        own = stretch[asked]
+        earlier = (stretch[:, None] < own) | (stretch[:, None] == own) & ~alone[own]
+        visible = earlier & ((role[:, None] <= LETTER) | (role[asked] == GENERATED))
+        visible[asked, np.arange(len(asked))] = True
+        # Keys that are equal, as all of one token's are in the first layer, are worked out once.
+        some, kind = distinct(keys, values)
+
+        def by_stretch(boxes: Array) -> Array:
+            mask = visible.reshape(visible.shape + (1,) * (boxes.ndim - 2))
+            return hull_by(np.where(mask, boxes[kind], NOTHING), stretch, len(self.begins))
+
+        scores = forward.score_table(layer, queries[asked], keys[some])
+        score_hulls = by_stretch(scores)
+        reached = (np.arange(len(self.begins))[:, None] <= own)[..., None]
+        maximum = forward.ops.max(np.where(reached, score_hulls, point(-np.inf)))
+        maximum = greater(maximum, scores[kind[asked], np.arange(len(asked))])
+        terms = forward.terms(scores, maximum)
+        term_hulls = by_stretch(terms)
+        denominator = forward.denominator(self._total(term_hulls, own))
+        numerator = self._total(by_stretch(forward.products(terms, denominator, values[some, None])), own)
+        seen_values = hull(np.where(visible[..., None, None], values[:, None], NOTHING))
+        count = np.array([*self.begins[1:], np.inf], float)[own, None, None]
+        result = forward.as_average(
+            forward.normalise(numerator, denominator), seen_values, denominator, count
+        )
+        bounds = HeadBounds(term_hulls[-1], seen_values, denominator, result)
+        return bounds, bool(is_finite(score_hulls).all())
+
+    def _total(self, hulls: Array, own: Array) -> Array:
+        """Sum by stretch: all positions of the earlier ones, one of the query's own, perhaps the rest of it."""
+        own, zero = own.reshape(-1, *[1] * (hulls.ndim - 2)), point(0.0)
+        runs, counts = [], []
+        for stretch, size in enumerate([*self.sizes, 1][: int(own.max()) + 1]):
+            terms = np.where(stretch <= own, hulls[stretch], zero)
+            if size > 1 and (own == stretch).any():
+                runs += [terms, np.where(stretch == own, join(terms, zero), terms)]
+                counts += [1, size - 1]
+            else:
+                runs.append(terms)
+                counts.append(size)
+        endless = np.where(own == len(self.sizes), hulls[-1], zero)
+        return self.forward.ops.sum_of_runs(np.stack(runs), counts, endless)

@@ -1,0 +1,240 @@
+"""The forward pass as one FPSort formula, over a word whose letters and length are symbolic."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array
+from fpverify.checker import audit
+from fpverify.checker.audit import Audit, letter_tokens
+from fpverify.claims.claim import Claim, Observation
+from fpverify.claims.evidence import Unrolling
+from fpverify.errors import EvidenceError
+from fpverify.languages.automaton import Automaton
+from fpverify.model.forward import Forward
+from fpverify.model.words import budget
+from fpverify.smt import text
+from fpverify.smt.solver import Status, require_premises, solve
+from fpverify.smt.terms import Script, Terms
+from fpverify.smt.text import Query, all_of, any_of, negate
+
+Generated = list[dict[str, str]]
+"""For each step, the condition under which each token is generated. None holds once the output has ended."""
+
+
+class SymbolicWord:
+    """Any word with a length from `first` to `last`. Letters past its end are ignored."""
+
+    def __init__(self, script: Script, letters: int, first: int, last: int) -> None:
+        self.script, self.first, self.last = script, first, last
+        self.variables: list[str] = []
+        self._counts: list[int] = []
+        self.length = dict(zip(range(first, last + 1), self._choice("length", last - first + 1)))
+        self.letter = [self._choice("letter", letters) for _ in range(last)]
+
+    def _choice(self, stem: str, count: int) -> tuple[str, ...]:
+        bits = max(1, (count - 1).bit_length())
+        self.variables.append(name := self.script.declare(f"(_ BitVec {bits})", stem))
+        self._counts.append(count)
+        equal = [f"(= {name} {text.number(i, bits)})" for i in range(count - 1)]
+        return (*equal, f"(bvuge {name} {text.number(count - 1, bits)})" if equal else "true")
+
+    def longer_than(self, length: int) -> str:
+        if length < self.first:
+            return "true"
+        return self.script.define("Bool", any_of(c for n, c in self.length.items() if n > length), "longer")
+
+    def labels(self, classes: Automaton) -> dict[int, str]:
+        """The condition under which the word has each label."""
+        states, found = {int(classes.starts[0]): "true"}, defaultdict(list)
+        for length in range(self.last + 1):
+            ways = defaultdict(list)
+            for state, here in states.items():
+                if classes.label[state] >= 0 and length in self.length:
+                    found[int(classes.label[state])].append(all_of([here, self.length[length]]))
+                for target, letter in zip(
+                    classes.next[state].tolist(), self.letter[length] if length < self.last else ()
+                ):
+                    ways[target].append(all_of([here, letter]))
+            states = {state: self.script.define("Bool", any_of(way), "state") for state, way in ways.items()}
+        return {label: any_of(conditions) for label, conditions in found.items()}
+
+    def example(self) -> str:
+        return all_of([self.length[self.first], *(choice[0] for choice in self.letter)])
+
+    def read(self, values: Mapping[str, float]) -> list[int]:
+        length, *letters = (
+            min(int(values[name]), count - 1) for name, count in zip(self.variables, self._counts)
+        )
+        return letters[: self.first + length]
+
+
+class Decoding:
+    """A model's output on a symbolic word. With `watch`, also whether any score fails to be finite."""
+
+    def __init__(
+        self, forward: Forward[Terms], alphabet: tuple[str, ...], word: SymbolicWord, steps: int, watch: bool
+    ) -> None:
+        self.forward, self.word, self.watch = forward, word, watch
+        self.tokens = letter_tokens(forward.model, alphabet)
+        self.output: Generated = []
+        self.bad_scores: list[str] = []
+        model, script = forward.model, word.script
+        tail: list[dict[int, str]] = [{token: "true"} for token in model.closing]
+        going = "true" if model.opening or model.closing else word.longer_than(0)
+        for _ in range(steps if model.opening or model.closing or word.last else 0):
+            winner = dict(enumerate(forward.ops.argmax(self._logits(tail, going))))
+            self.output.append({model.vocabulary[token]: all_of([going, c]) for token, c in winner.items()})
+            going = script.define(
+                "Bool", all_of([going, *(negate(winner[t]) for t in sorted(model.accept))]), "going"
+            )
+            tail.append(winner)
+
+    def _embed(self, tail: Sequence[Mapping[int, str]]) -> Array:
+        """Position i holds a letter if the word is longer than i, else a token of the tail, else anything."""
+        word, forward = self.word, self.forward
+        rows = [forward.weights.embedding[token] for token in forward.model.opening]
+        for i in range(word.last + len(tail)):
+            ways = defaultdict(list)
+            for token, letter in zip(self.tokens, word.letter[i] if i < word.last else ()):
+                ways[token].append(all_of([word.longer_than(i), letter]))
+            for length, condition in word.length.items():
+                if length <= i:
+                    for token, chosen in (
+                        tail[i - length] if i - length < len(tail) else {0: "true"}
+                    ).items():
+                        ways[token].append(all_of([condition, chosen]))
+            choice = tuple(word.script.define("Bool", any_of(way), "token") for way in ways.values())
+            rows.append(forward.ops.choose(choice, [forward.weights.embedding[token] for token in ways]))
+        return forward.place(np.stack(rows), np.arange(len(rows)))
+
+    def _logits(self, tail: Sequence[Mapping[int, str]], going: str) -> Array:
+        forward, word, x = self.forward, self.word, self._embed(tail)
+        extra = len(x) - word.last
+        present = np.array([word.longer_than(i - extra) for i in range(len(x))], object)
+        always = np.full(len(x), "true", object)
+
+        def at_end(vectors: Array) -> Array:
+            return forward.ops.choose(
+                tuple(word.length.values()), [vectors[max(n + extra - 1, 0)] for n in word.length]
+            )
+
+        for layer in range(forward.depth):
+            queries, keys, values = (
+                part(layer, x) for part in (forward.queries, forward.keys, forward.values)
+            )
+            for i in range(len(x) if self.watch else 0):
+                scores = forward.scores(layer, queries[i], keys[: i + 1]).ravel()
+                finite = all_of(forward.ops.is_finite(score) for score in scores)
+                self.bad_scores.append(all_of([going, present[i], negate(finite)]))
+            if layer == forward.depth - 1:
+                heads = forward.attend(layer, at_end(queries), keys, values, present).result
+                return forward.logits(forward.finish(layer, at_end(x), heads))
+            results = [
+                forward.attend(layer, queries[i], keys[: i + 1], values[: i + 1], always[: i + 1]).result
+                for i in range(len(x))
+            ]
+            x = forward.finish(layer, x, np.stack(results))
+        return forward.logits(at_end(x))
+
+
+def _differ(a: Generated, b: Generated) -> str:
+    unequal = []
+    for step in range(max(len(a), len(b))):
+        one, other = (output[step] if step < len(output) else {} for output in (a, b))
+        unequal += [f"(xor {one.get(name, 'false')} {other.get(name, 'false')})" for name in one | other]
+    return any_of(unequal)
+
+
+class Unrolled:
+    """The search for a word of `first` to `last` letters that breaks a claim.
+
+    Collapse is asked against the expected output of each last letter. Where weights are ranges that output
+    may depend on them, so two words are compared instead.
+    """
+
+    def __init__(
+        self, claim: Claim, classes: Automaton, first: int, last: int, exact_exp_bits: int = 11
+    ) -> None:
+        if claim.steps == "all" or (not isinstance(claim.steps, int) and first < last):
+            raise EvidenceError("an unrolling needs one number of steps for all its lengths")
+        self.claim, self.script = claim, Script(f"n{first}_{last}_")
+        self.forwards = [Forward(m, Terms(m.arithmetic, self.script, exact_exp_bits)) for m in claim.models]
+        self.compares_words = claim.question == "collapse" and claim.model.has_ranges
+        self.words = [
+            SymbolicWord(self.script, claim.model.letters, first, last)
+            for _ in range(1 + self.compares_words)
+        ]
+        self.labels = [word.labels(classes) for word in self.words]
+        steps, watch = budget(claim.steps, last), claim.question == "assumption"
+        self.decodings = [
+            Decoding(f, claim.model.alphabet, word, steps, watch)
+            for word in self.words
+            for f in self.forwards
+        ]
+
+    def _goal(self, expected: Mapping[str, Sequence[str]]) -> str:
+        claim, labels, output = self.claim, self.labels[0], self.decodings[0].output
+        if claim.question == "assumption":
+            return all_of([any_of(labels.values()), any_of(self.decodings[0].bad_scores)])
+        if len(self.decodings) == 2:
+            alike = any_of(all_of([c, self.labels[-1][label]]) for label, c in labels.items())
+            return all_of([alike, _differ(output, self.decodings[1].output)])
+        if claim.question == "collapse":
+            wrong = dict.fromkeys(labels, "true")
+            for label, letter in enumerate(claim.model.alphabet):
+                if letter in expected:
+                    wrong[label] = _differ(output, [{name: "true"} for name in expected[letter]])
+        else:
+            accepted = any_of(c for step in output for name, c in step.items() if claim.accepts((name,)))
+            wrong = {0: accepted, 1: negate(accepted)}
+        return any_of(all_of([c, wrong[label]]) for label, c in labels.items())
+
+    def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
+        claim, word = self.claim, self.words[0]
+        notes = [f"arithmetic: {model.arithmetic}" for model in claim.models]
+        notes += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
+        notes += [
+            f"words that end in {letter!r} should give {list(output)}" for letter, output in expected.items()
+        ]
+        if any(forward.ops.relaxed for forward in self.forwards):
+            notes.append("exp is only bounded here: unsat is a proof, but sat needs its word replayed")
+        name = f"{claim.question}: is there a counterexample of {word.first} to {word.last} letters?"
+        return Query(name, tuple(notes), tuple(self.script.lines), self._goal(expected))
+
+    def find(
+        self, expected: Mapping[str, Sequence[str]], seconds: float | None = None
+    ) -> dict[str, float] | None:
+        """The solver's values for a counterexample, with every relaxed exp exact on it; or None if none exists."""
+        backends = [forward.ops for forward in self.forwards]
+        wanted = [name for word in self.words for name in word.variables]
+        wanted += [
+            name for ops in backends for name in (*ops.free_weights, *ops.relaxed, *ops.relaxed.values())
+        ]
+        while (answer := solve(self.query(expected), wanted, seconds)).status is Status.SAT:
+            if not sum(ops.tighten_at(answer.values) for ops in backends):
+                return answer.values
+        require_premises(self.query(expected), all_of(word.example() for word in self.words))
+        return None
+
+
+def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:
+    return [(first, last)] if isinstance(claim.steps, int) else [(n, n) for n in range(first, last + 1)]
+
+
+def audit_unrolling(claim: Claim, classes: Automaton, part: Unrolling) -> Audit:
+    queries = []
+    for first, last in windows(claim, part.first, part.last):
+        unrolled = Unrolled(claim, classes, first, last)
+        if unrolled.find(part.expected) is not None:
+            raise EvidenceError(f"Z3 finds a counterexample of {first} to {last} letters")
+        queries.append(unrolled.query(part.expected))
+    observations: set[Observation] = set()
+    if claim.question == "collapse" and not claim.model.has_ranges:
+        letters = enumerate(claim.model.alphabet)
+        observations = {
+            (i, (tuple(part.expected[letter]),)) for i, letter in letters if letter in part.expected
+        }
+    why = "Z3 finds no counterexample in the unrolled forward pass"
+    return Audit(observations, why, (audit.SOLVER, audit.EXP), queries)

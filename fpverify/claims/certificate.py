@@ -1,0 +1,96 @@
+"""The certificate file."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Evidence
+from fpverify.claims.verdict import Verdict
+from fpverify.errors import EvidenceError, InputError
+from fpverify.languages.dfa import Dfa
+from fpverify.model import words
+from fpverify.model.file import read_model, write_model
+from fpverify.validation import require_version, validate
+
+VERSION = 1
+
+T = TypeVar("T")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+
+class _Claim(_Record):
+    question: str
+    steps: Any = 1
+    up_to: int | None = None
+    inputs: str | None = None
+    bound: int | None = None
+    regex: str | None = None
+    words: list[Any] | None = None
+    dfa: Any = None
+    over: str | None = None
+
+
+class _File(_Record):
+    version: int
+    model: Any
+    other: Any = None
+    claim: _Claim
+    verdict: Literal["proved", "refuted"]
+    evidence: Any
+
+
+def write_certificate(verdict: Verdict) -> dict[str, Any]:
+    if verdict.verdict == "unknown":
+        raise InputError("the verdict is unknown, so there is no certificate")
+    claim = verdict._claim
+    models = {
+        key: write_model(model) | {"arithmetic": model.arithmetic.to_json()}
+        for key, model in zip(("model", "other"), claim.models)
+    }
+    evidence = {key: value for key, value in dataclasses.asdict(verdict._evidence).items() if value}
+    return {
+        "version": VERSION,
+        "claim": claim.parameters(),
+        "verdict": verdict.verdict,
+        **models,
+        "evidence": evidence,
+    }
+
+
+def _inside(key: str, read: Callable[[Any], T], data: Any) -> T:
+    try:
+        return read(data)
+    except InputError as error:
+        raise InputError(f"in {key}: {error}") from None
+
+
+def read_certificate(data: object) -> tuple[Claim, str, Evidence]:
+    """The claim, the verdict that is asserted, and the evidence. Nothing is checked yet but their form."""
+    require_version(data, VERSION, "certificates")
+    file = validate(_File, data)
+    model, asked = _inside("model", read_model, file.model), file.claim
+    listed = [words.from_json(word, model.alphabet, "claim.words") for word in asked.words or []]
+    claim = Claim(
+        question=asked.question,
+        model=model,
+        other=None if file.other is None else _inside("other", read_model, file.other),
+        steps=words.parse_steps(asked.steps, "claim.steps"),
+        up_to=asked.up_to,
+        inputs=asked.inputs,
+        bound=asked.bound,
+        regex=asked.regex,
+        words=None if asked.words is None else tuple(listed),
+        dfa=None if asked.dfa is None else validate(Dfa, asked.dfa, "claim.dfa"),
+        over=asked.over,
+    )
+    _inside("claim", Claim.validated, claim)
+    try:
+        return claim, file.verdict, validate(Evidence, file.evidence, "evidence")
+    except InputError as error:
+        raise EvidenceError(str(error)) from None

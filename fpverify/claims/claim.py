@@ -1,0 +1,172 @@
+"""A claim: one question about one or two models, with its parameters."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fpverify import limits
+from fpverify.errors import InputError, LimitError, quote, suggest
+from fpverify.languages import dfa
+from fpverify.languages.automaton import Automaton, restrict
+from fpverify.languages.dfa import Dfa
+from fpverify.languages.paths import Paths
+from fpverify.languages.regex import compile_regex
+from fpverify.model.decoder import Model
+from fpverify.model.words import Steps, Word
+
+READINGS = ("reachable", "finite", "all")
+
+PARAMETERS = {
+    "collapse": ("bound", "steps", "up_to", "inputs"),
+    "assumption": ("over", "steps", "up_to", "inputs"),
+    "recognizes": ("regex", "words", "dfa", "steps", "up_to", "inputs"),
+    "language": ("dfa", "steps", "up_to", "inputs"),
+    "equivalent": ("steps", "up_to", "inputs"),
+}
+
+Output = tuple[str, ...]
+Observation = tuple[int, tuple[Output, ...]]
+"""A class of words (see `Claim.classes`), and what each model may generate for one of its words."""
+
+BAD_SCORE: Observation = (0, ())
+"""The one thing to observe about the assumption: a score that is not finite."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """In a verdict, `bound` and `dfa` also hold what `collapse` and `language` found."""
+
+    question: str
+    model: Model
+    other: Model | None = None
+    steps: Steps = 1
+    up_to: int | None = None
+    inputs: str | None = None
+    bound: int | None = None
+    regex: str | None = None
+    words: tuple[Word, ...] | None = None
+    dfa: Dfa | None = None
+    over: str | None = None
+
+    def validated(self) -> "Claim":
+        """Raise InputError unless the parameters make sense together."""
+        if self.question not in PARAMETERS:
+            raise InputError(
+                f"the question is {quote(self.question)}, but it must be one of {', '.join(PARAMETERS)}"
+            )
+        for name in ("bound", "regex", "words", "dfa", "over"):
+            if getattr(self, name) is not None and name not in PARAMETERS[self.question]:
+                raise InputError(f"{self.question} takes no {name}")
+        for name, value, least in (("bound", self.bound, 1), ("up-to", self.up_to, 0)):
+            if value is not None and (type(value) is not int or not least <= value < 2**512):
+                raise InputError(f"{name} is {quote(value)}, but it must be a whole number from {least} on")
+        if self.question == "collapse" and self.up_to is not None and (self.bound or 2**512) > self.up_to:
+            raise InputError(f"up-to is {self.up_to}, so collapse needs a bound of at most {self.up_to}")
+        if self.question == "recognizes" and [self.regex, self.words, self.dfa].count(None) != 2:
+            raise InputError("recognizes needs the language as exactly one of a regex, a word list or a DFA")
+        if self.question == "assumption":
+            self._validate_reading()
+        if self.steps in ("n", "n^2") and self.up_to is None:
+            raise InputError(
+                f"steps is {self.steps}, but a budget that grows needs a bounded claim: add up-to"
+            )
+        if (self.other is None) == (self.question == "equivalent"):
+            raise InputError("equivalent takes a second model, and no other question does")
+        if self.question in ("equivalent", "language") and any(model.has_ranges for model in self.models):
+            raise InputError(
+                f"a model has weights that are ranges, but {self.question} needs a number for each"
+            )
+        if self.other is not None and set(self.other.alphabet) != set(self.model.alphabet):
+            raise InputError(
+                f"the alphabets are {quote(self.model.alphabet)} and {quote(self.other.alphabet)}, "
+                "but they must match"
+            )
+        try:
+            _ = self.classes
+        except LimitError as error:
+            raise InputError(f"the language and the inputs together are too large: {error}") from None
+        shortest = Paths(self.domain).shortest[self.domain.label == 1].min(initial=np.inf)
+        if shortest == np.inf or (self.up_to is not None and shortest > self.up_to):
+            raise InputError(
+                f"inputs is {quote(self.inputs)}, which matches no word, so the claim would be empty"
+            )
+        return self
+
+    def _validate_reading(self) -> None:
+        if self.over not in READINGS:
+            raise InputError(
+                f"over is {quote(self.over)}, but it must be one of {', '.join(READINGS)}"
+                f"{suggest(self.over, READINGS)}"
+            )
+        if self.over != "reachable" and (self.up_to is not None or self.inputs is not None):
+            raise InputError(f"the reading {self.over} is about vectors, so it takes no up-to or inputs")
+
+    @cached_property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,) if self.other is None else (self.model, self.other)
+
+    @property
+    def first(self) -> int:
+        """The least length that the claim speaks of."""
+        return (self.bound or 1) if self.question == "collapse" else 0
+
+    @cached_property
+    def domain(self) -> Automaton:
+        """Accepts the words that the claim speaks of, whatever their length."""
+        if self.inputs is None:
+            return dfa.everything(self.model.letters)
+        return compile_regex(self.inputs, self.model.alphabet, "the regex of inputs")
+
+    @cached_property
+    def target(self) -> Automaton | None:
+        """The language that the model should accept."""
+        alphabet = self.model.alphabet
+        if self.regex is not None:
+            return compile_regex(self.regex, alphabet)
+        if self.words is not None:
+            return dfa.word_list(self.words, alphabet)
+        return None if self.dfa is None else self.dfa.automaton(alphabet)
+
+    @cached_property
+    def classes(self) -> Automaton:
+        """Labels each word of the domain: by its last letter for collapse, 1 or 0 for a target, else 0."""
+        letters = self.model.letters
+        if self.question == "collapse":
+            base = dfa.last_letter(letters)
+        else:
+            base = dfa.everything(letters, 0) if self.target is None else self.target
+        return restrict(base, self.domain, limits.AUTOMATON_STATES)
+
+    def accepts(self, output: Output) -> bool:
+        return any(self.model.vocabulary[token] in output for token in self.model.accept)
+
+    def conflict(self, observations: Iterable[Observation]) -> list[Observation]:
+        """One or two observations that the claim rules out; none if it allows them all."""
+        seen: dict[int, Observation] = {}
+        for observation in observations:
+            label, outputs = observation
+            if self.question == "collapse":
+                if seen.setdefault(label, observation) != observation:
+                    return [seen[label], observation]
+            elif self.question == "equivalent":
+                if outputs[0] != outputs[1]:
+                    return [observation]
+            elif self.question == "assumption" or self.accepts(outputs[0]) != (label == 1):
+                return [observation]
+        return []
+
+    def but(self, **changes: Any) -> "Claim":
+        return dataclasses.replace(self, **changes)
+
+    def parameters(self) -> dict[str, Any]:
+        """The question and its parameters as JSON, under the names of the flags."""
+        result = {"question": self.question} | {key: getattr(self, key) for key in PARAMETERS[self.question]}
+        if self.words is not None:
+            result["words"] = [word.to_json() for word in self.words]
+        if self.dfa is not None:
+            result["dfa"] = dataclasses.asdict(self.dfa)
+        return result

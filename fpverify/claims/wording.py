@@ -1,0 +1,141 @@
+"""A verdict in plain sentences: the claim, the arithmetic, the lengths covered, why, and the witness."""
+
+from collections.abc import Iterator
+
+from fpverify.claims.claim import Claim, Output
+from fpverify.claims.verdict import Verdict
+from fpverify.errors import printable, quote
+from fpverify.model.words import spell, token_text
+
+_READINGS = {
+    "reachable": "every attention score that some input produces is finite",
+    "finite": "the score of any two finite layer inputs is finite",
+    "all": "no score is inf or -inf, for any bit patterns",
+}
+
+
+def output_text(output: Output) -> str:
+    if len(output) > 12:
+        names = sorted(set(output))
+        return str(spell([names.index(name) for name in output], names))
+    return " ".join(map(token_text, output)) or "nothing"
+
+
+def _statement(claim: Claim, verdict: str) -> str:
+    if claim.question == "collapse":
+        alike = "with the same last letter give the same output"
+        if claim.bound is None:
+            return f"Lemma 5.3, that all long enough words {alike}"
+        return f"Lemma 5.3 with L = {claim.bound:,}, that all words of at least L letters {alike}"
+    if claim.question == "assumption":
+        return f"Assumption 5.1, that {_READINGS[claim.over or 'reachable']}"
+    if claim.question == "equivalent":
+        return "the two decoders give the same output on every word"
+    if claim.question == "language":
+        return (
+            "the decoder accepts exactly the language below"
+            if verdict == "proved"
+            else "which language the decoder accepts"
+        )
+    if claim.regex is not None:
+        return f"the decoder accepts exactly the words that match {printable(claim.regex)}"
+    return f"the decoder accepts exactly the words of the {'list' if claim.dfa is None else 'DFA'}"
+
+
+def _scope(verdict: Verdict) -> Iterator[str]:
+    claim = verdict._claim
+    for name, model in zip(("Arithmetic", "The other's arithmetic"), claim.models):
+        yield f"{name}: {model.arithmetic}."
+    if claim.model.has_ranges:
+        yield "Weights: every value in the model's ranges."
+    if claim.over in ("finite", "all"):
+        return
+    lengths = "all lengths" if claim.first <= 1 else f"all lengths from {claim.first:,} on"
+    if claim.up_to is not None:
+        lengths = f"lengths {claim.first:,} to {claim.up_to:,} only"
+    steps = {1: "1 step", "all": "any number of steps"}.get(claim.steps, f"{claim.steps} steps")
+    inputs = "" if claim.inputs is None else f", inputs that match {printable(claim.inputs)}"
+    yield f"{'Covers' if verdict.verdict == 'proved' else 'Asked about'}: {lengths}, {steps}{inputs}."
+
+
+def _witnesses(verdict: Verdict) -> Iterator[str]:
+    details = verdict.details
+    if verdict.families:
+        yield "No L exists, because these words end alike and differ however long they get:"
+        for family, output in zip(verdict.families, verdict.outputs):
+            yield f"  {family}  gives {output_text(output)}  for every k >= {family.start:,}"
+    elif verdict.question == "collapse" and verdict.words:
+        yield (
+            "These words end alike and differ:"
+            if verdict.verdict == "refuted"
+            else "Shorter words can differ:"
+        )
+        for word, output in zip(verdict.words, verdict.outputs):
+            yield f"  {word}  (length {word.length:,}) gives {output_text(output)}"
+    elif "offence" in details:
+        offence = details["offence"]
+        place = f"layer {offence['layer']}, head {offence['head']}"
+        if "vectors" in details:
+            yield f"In {place}, the score is {offence['score']} for these inputs:"
+            yield from (
+                f"  {name}: {vector}" for name, vector in zip(("query's", "key's"), details["vectors"])
+            )
+        else:
+            positions = f"position {offence['query_position']:,} against position {offence['key_position']:,}"
+            yield f"On {verdict.words[0]}, in {place}, the score of {positions} is {offence['score']}."
+    elif verdict.words:
+        word, outputs = verdict.words[0], " against ".join(map(output_text, verdict.outputs))
+        yield f"{details.get('error', 'They differ').capitalize()}: {word}  (length {word.length:,}) gives {outputs}."
+        if verdict.shortest:
+            yield "No shorter word fails."
+        else:
+            reach = details.get("checked_up_to")
+            yield "It may not be the shortest" + (
+                "." if reach is None else f"; none fails up to length {reach:,}."
+            )
+
+
+def _language(verdict: Verdict) -> Iterator[str]:
+    details = verdict.details
+    automaton = details["dfa"]
+    size = {"finite": "finite", "cofinite": "co-finite", "neither": "neither finite nor co-finite"}[
+        details["class"]
+    ]
+    kind = f"{details['cyclic']}-cyclic" if details["cyclic"] else "not cyclic"
+    yield f"The language is {size}; it is {'letter-set' if details['letter_set'] else f'not letter-set, and {kind}'}."
+    if details["regex"] is not None:
+        yield f"Regex: {printable(details['regex']) or '(?:)'}"
+    yield f"Its minimal DFA has {len(automaton['next']):,} state{'s' * (len(automaton['next']) > 1)} and starts at 0:"
+    for state, row in enumerate(automaton["next"][:20]):
+        moves = ", ".join(f"{token_text(letter)} -> {target}" for letter, target in row.items())
+        yield f"  {state} ({'accept' if state in automaton['accepting'] else 'reject'}): {moves}"
+    if len(automaton["next"]) > 20:
+        yield "  ... (--json has them all)"
+
+
+def describe(verdict: Verdict) -> str:
+    lines = [
+        f"{verdict.verdict.capitalize()}: {_statement(verdict._claim, verdict.verdict)}.",
+        *_scope(verdict),
+    ]
+    if verdict.verdict == "unknown":
+        lines.append(f"Why: {printable(verdict.reason or 'nothing settled it')}.")
+        if verdict.checked_up_to is not None:
+            lines.append(f"Established: the claim holds up to length {verdict.checked_up_to:,}.")
+        if "bound_at_least" in verdict.details:
+            lines.append(
+                f"Established: if there is an L, it is at least {verdict.details['bound_at_least']:,}."
+            )
+    else:
+        lines.append(f"Why: {verdict.why} (method: {verdict.method}).")
+        lines += _language(verdict) if verdict.question == "language" else _witnesses(verdict)
+        if verdict.least is not None:
+            lines.append("This L is the least." if verdict.least else "A smaller L has not been ruled out.")
+        if "weights" in verdict.details:
+            lines.append(f"The decoder that fails has {quote(verdict.details['weights'])}.")
+    if verdict.assumption:
+        state = "was not decided" if verdict.assumption == "unknown" else verdict.assumption
+        lines.append(f"Assumption 5.1 {state} on reachable scores.")
+    if verdict.trusts:
+        lines.append(f"Rests on: {'; '.join(verdict.trusts)}.")
+    return "\n".join(lines)

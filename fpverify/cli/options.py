@@ -1,0 +1,108 @@
+"""Flags that several commands share."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from fpverify import limits
+from fpverify.arithmetic.formats import CHOICES, SETTINGS
+
+if TYPE_CHECKING:
+    from fpverify.api import Resources
+
+F = TypeVar("F", bound=Callable[..., Any])
+Flags = dict[str, Any]
+
+_HELP = {
+    "format": "float16, bfloat16, float32, or eEmM such as e4m3.",
+    "accumulator": "The format of partial sums.",
+    **{name: f"{', '.join(choices)}." for name, choices in CHOICES.items()},
+}
+
+
+def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def arithmetic(command: F) -> F:
+    return together(*(click.option(f"--{name}", metavar="NAME", help=_HELP[name]) for name in SETTINGS))(
+        command
+    )
+
+
+def other_arithmetic(command: F) -> F:
+    flags = (click.option(f"--other-{n}", metavar="NAME", help=f"--{n} for OTHER alone.") for n in SETTINGS)
+    return together(*flags)(command)
+
+
+def settings(flags: Flags, prefix: str = "") -> dict[str, str]:
+    """The arithmetic flags that were given."""
+    return {name: flags[prefix + name] for name in SETTINGS if flags[prefix + name] is not None}
+
+
+def resources(command: F) -> F:
+    return together(
+        click.option(
+            "--timeout",
+            type=float,
+            default=limits.DEFAULT_TIMEOUT,
+            show_default=True,
+            metavar="SECONDS",
+            help="Hard limit on time.",
+        ),
+        click.option(
+            "--memory",
+            default=f"{limits.DEFAULT_MEMORY >> 30}GiB",
+            show_default=True,
+            metavar="SIZE",
+            help="Hard limit on memory.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    )(command)
+
+
+class Clock:
+    """`--timeout` is for the whole command, so each stage gets what is left."""
+
+    def __init__(self, flags: Flags) -> None:
+        self._began, self._flags = time.monotonic(), flags
+
+    def left(self, progress: Callable[[str], None] | None) -> "Resources":
+        from fpverify.runtime.supervisor import Limits
+
+        Limits.parse(self._flags["timeout"], self._flags["memory"])
+        seconds = max(self._flags["timeout"] - (time.monotonic() - self._began), 1e-3)
+        return {"timeout": seconds, "memory": self._flags["memory"], "progress": progress}
+
+
+steps = click.option(
+    "--steps", default="1", show_default=True, metavar="N|n|n^2|all", help="How many tokens to generate."
+)
+
+
+def question(command: F) -> F:
+    return together(
+        steps,
+        click.option("--up-to", type=int, metavar="N", help="Claim only the lengths up to N."),
+        click.option("--inputs", metavar="REGEX", help="Claim only the words that match."),
+        click.option(
+            "--engine",
+            default="auto",
+            show_default=True,
+            metavar="NAME",
+            help="smt uses Z3 alone. Also: search, enumeration, pumping, saturation, invariant, automaton.",
+        ),
+        click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
+        click.option(
+            "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a folder, one file each."
+        ),
+        arithmetic,
+        resources,
+    )(command)

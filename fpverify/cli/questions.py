@@ -1,0 +1,137 @@
+"""The commands that end in a verdict."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import fpverify
+from fpverify import files
+from fpverify.cli import options, terminal
+from fpverify.errors import InputError, LimitError, printable
+
+if TYPE_CHECKING:
+    from fpverify import Verdict
+
+
+def _answer(
+    flags: options.Flags, clock: options.Clock, question: Callable[..., "Verdict"], **parameters: Any
+) -> int:
+    """Ask a question about MODEL, print the verdict and write the files that were asked for."""
+    inputs = [flags[name] for name in ("model", "other", "dfa_file", "words_file") if flags.get(name)]
+    for name in ("certificate", "smtlib"):
+        if (path := flags[name]) is not None and not (name == "smtlib" and os.path.isdir(path)):
+            files.require_writable(path, inputs)
+            inputs.append(path)
+    decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
+    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine")}
+    with terminal.progress() as progress:
+        verdict = question(decoder, **parameters, **clock.left(progress))
+    terminal.show(verdict, flags["as_json"])
+    if flags["certificate"] is not None:
+        if verdict.verdict == "unknown":
+            terminal.warn(f"the verdict is unknown, so {printable(flags['certificate'])} was not written")
+        else:
+            verdict.save(flags["certificate"])
+    if flags["smtlib"] is not None:
+        try:
+            with (
+                terminal.progress() as progress
+            ):  # a query that was not answered in time is still worth exporting
+                fpverify.export_smtlib(verdict, flags["smtlib"], **options.Clock(flags).left(progress))
+        except LimitError as error:
+            terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
+    return terminal.Exit[verdict.verdict.upper()]
+
+
+@click.command()
+@click.argument("model")
+@click.option("--bound", type=int, metavar="L", help="Ask about this L, rather than find one.")
+@options.question
+def collapse(bound: int | None, **flags: Any) -> int:
+    """Lemma 5.3: do all long words that end alike give the same output?
+
+    A proof gives the length L from which they do. A refutation gives two families of words that differ at
+    every length or, with --bound, two words.
+    """
+    return _answer(flags, options.Clock(flags), fpverify.collapse, bound=bound)
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--over",
+    default="reachable",
+    show_default=True,
+    metavar="reachable|finite|all",
+    help="Scores that inputs produce, scores of finite vectors, or of all bit patterns.",
+)
+@options.question
+def assumption(over: str, **flags: Any) -> int:
+    """Assumption 5.1: are the attention scores finite?"""
+    return _answer(flags, options.Clock(flags), fpverify.assumption, over=over)
+
+
+def language_flags(command: options.F) -> options.F:
+    return options.together(
+        click.option("--regex", metavar="REGEX", help="The language, in Python's syntax."),
+        click.option(
+            "--words",
+            metavar="W1,W2,...",
+            help="The language, as a list. An empty entry or ε is the empty word.",
+        ),
+        click.option("--words-file", metavar="FILE", help="The language, as one word to a line."),
+        click.option(
+            "--dfa",
+            "dfa_file",
+            metavar="FILE",
+            help="The language, as a JSON file like the dfa that `language` prints.",
+        ),
+    )(command)
+
+
+def read_language(flags: options.Flags) -> dict[str, Any]:
+    if sum(flags[name] is not None for name in ("regex", "words", "words_file", "dfa_file")) != 1:
+        raise InputError("give the language as exactly one of --regex, --words, --words-file and --dfa")
+    if flags["dfa_file"] is not None:
+        data = files.read_json(flags["dfa_file"])
+        return {"dfa": data["dfa"] if isinstance(data, dict) and "dfa" in data else data}
+    if flags["words_file"] is not None:
+        return {"words": [line for line in files.read_text(flags["words_file"]).splitlines() if line.strip()]}
+    return {"regex": flags["regex"]} if flags["words"] is None else {"words": flags["words"].split(",")}
+
+
+@click.command()
+@click.argument("model")
+@language_flags
+@options.question
+def recognizes(**flags: Any) -> int:
+    """Does the decoder accept exactly this language?"""
+    return _answer(flags, options.Clock(flags), fpverify.recognizes, **read_language(flags))
+
+
+@click.command()
+@click.argument("model")
+@options.question
+def language(**flags: Any) -> int:
+    """Find the accepted language: its minimal DFA, a regex and its class."""
+    return _answer(flags, options.Clock(flags), fpverify.language)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("other", required=False)
+@options.question
+@options.other_arithmetic
+def equivalent(**flags: Any) -> int:
+    """Do two decoders, or one in two arithmetics, always give the same output?
+
+    OTHER defaults to MODEL. Arithmetic flags apply to both; the --other flags then override the second.
+    """
+    clock, settings = options.Clock(flags), options.settings(flags) | options.settings(flags, "other_")
+    other = fpverify.Decoder.load(flags["other"] or flags["model"], **settings)
+    return _answer(flags, clock, fpverify.equivalent, other=other)
+
+
+COMMANDS = (collapse, assumption, recognizes, language, equivalent)

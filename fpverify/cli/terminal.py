@@ -1,0 +1,55 @@
+"""Results on standard output, and progress on standard error."""
+
+import contextlib
+import enum
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import click
+
+_COLOURS = {"Proved": "green", "Refuted": "red", "Unknown": "yellow"}
+
+
+class Exit(enum.IntEnum):
+    PROVED = 0
+    REFUTED = 1
+    BAD_INPUT = 2
+    UNKNOWN = 3
+    INTERNAL = 4
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+class Result(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+
+
+def show(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result.to_json(), allow_nan=False))
+    else:
+        head, colon, rest = str(result).partition(":")
+        click.echo(
+            (click.style(head, fg=_COLOURS[head], bold=True) if head in _COLOURS else head) + colon + rest
+        )
+
+
+def warn(message: str) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None] | None]:
+    """A spinner with the current activity and the time so far, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True) as display:
+        task = display.add_task("starting")
+        yield lambda text: display.update(task, description=text)

@@ -1,0 +1,120 @@
+"""Exploring the running sums exactly, within a growing number of states, and reading the answer off them."""
+
+import dataclasses
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from fpverify.checker.exploration import MOST_STATES, explore_outputs
+from fpverify.claims.claim import BAD_SCORE, Observation, Output
+from fpverify.claims.evidence import Evidence, Exploration
+from fpverify.engines import has_small_automaton
+from fpverify.engines.findings import Conclusion, Findings, Work
+from fpverify.engines.probe import horizon
+from fpverify.engines.pumping import settle
+from fpverify.errors import LimitError
+from fpverify.languages import dfa
+from fpverify.languages.automaton import NONE, Automaton
+from fpverify.languages.paths import Paths
+from fpverify.model.words import spell
+
+Outcomes = list[tuple[tuple[Output, ...], Automaton]]
+
+_BYTES_PER_STATE = 400
+
+
+def _limits(findings: Findings) -> Iterator[int]:
+    most = min(MOST_STATES, findings.memory // _BYTES_PER_STATE)
+    for limit in (2**14, 2**17, 2**20, 2**23, 2**26):
+        if limit > 2**17 and not has_small_automaton(findings.claim) and findings.conclusion():
+            return
+        yield min(limit, most)
+        if limit >= most:
+            return
+
+
+def _read_off(findings: Findings, outcomes: Outcomes, last: int | None) -> None:
+    """Note a best word for each observation, then the lengths at which the claim holds."""
+    claim, longest, lassos = findings.claim, {}, {}
+    for outputs, words in outcomes:
+        paths = Paths(words)
+        for label in np.unique(words.label[words.label >= 0]).tolist():
+            observation: Observation = (label, outputs) if outputs else BAD_SCORE
+            states = np.flatnonzero(words.label == label)
+            if claim.question != "collapse":
+                if claim.conflict([observation]):
+                    letters = paths.word(int(states[paths.shortest[states].argmin()]), paths.shortest)
+                    findings.saw(observation, spell(letters, claim.model.alphabet), "automaton")
+                continue
+            state = int(states[np.lexsort((paths.shortest[states], -paths.longest[states]))[0]])
+            longest[observation] = paths.longest[state]
+            lassos[observation] = paths, state
+    finite = [int(length) for length in longest.values() if np.isfinite(length)]
+    for observation, (paths, state) in lassos.items():
+        length = int(min(longest[observation], max([claim.first, *finite])))
+        prefix, loop, count, suffix = paths.word_of_at_least(state, length)
+        pieces = [spell(letters, claim.model.alphabet) for letters in (prefix, loop, suffix)]
+        findings.saw(observation, pieces[0] + pieces[1] * count + pieces[2], "automaton")
+    endless = claim.conflict(sorted(o for o, length in longest.items() if np.isinf(length)))
+    for observation in endless if findings.seeks_bound else []:
+        paths, state = lassos[observation]
+        prefix, loop, suffix = paths.lasso(state)
+        settle(findings, (tuple(prefix), tuple(loop), tuple(suffix)), 16 * horizon(claim.model))
+    if witness := findings.witness:
+        last = witness.word.length - 1 if last is None else min(last, witness.word.length - 1)
+    if last is None or findings.floor <= last:
+        findings.proved(
+            Exploration(findings.floor, last), {o for o, n in longest.items() if n >= findings.floor}
+        )
+
+
+def _language(findings: Findings, outcomes: Outcomes, limit: int) -> None:
+    claim = findings.claim
+    accepted = [
+        w.labelled(np.where(w.label >= 0, 1, NONE)) for outputs, w in outcomes if claim.accepts(outputs[0])
+    ]
+    found = dfa.determinise(accepted, claim.model.letters, min(limit, 2**17))
+    found = dfa.minimal(found.labelled(found.label == 1))
+    claim = dataclasses.replace(claim, dfa=dfa.Dfa.of(found, claim.model.alphabet))
+    findings.direct = Conclusion("proved", claim, Evidence([Exploration(0, claim.up_to)]), None, True)
+
+
+def automaton(findings: Findings) -> Work:
+    claim, failure, bounded = findings.claim, LimitError("there is too little memory"), 16
+    for limit in _limits(findings):
+        findings.report(f"exploring up to {limit:,} states of the running sums")
+        needed = claim.up_to if claim.question == "language" else findings.last_needed
+        # A bounded automaton also counts the length, which helps only if the unbounded one is far larger.
+        for last in (
+            [needed]
+            if claim.up_to is not None
+            else [None, *[needed] * (needed is not None and needed <= 4096)]
+        ):
+            try:
+                outcomes = list(explore_outputs(claim, claim.classes, last, limit))
+                if claim.question == "language":
+                    _language(findings, outcomes, limit)
+                else:
+                    _read_off(findings, outcomes, last)
+                return
+            except LimitError as error:
+                failure = error
+            yield 1
+        if claim.question not in ("collapse", "language") and not findings.conclusion():
+            bounded = yield from _bounded(findings, bounded, limit)
+        yield 8
+    raise failure
+
+
+def _bounded(findings: Findings, last: int, limit: int) -> Generator[float, None, int]:
+    """Prove what can be within the limit, so that an `unknown` says more. Gives the length to try next."""
+    try:
+        while last < (findings.last_needed or 2**12):
+            _read_off(
+                findings, list(explore_outputs(findings.claim, findings.claim.classes, last, limit)), last
+            )
+            last += last // 2
+            yield 1
+    except LimitError:
+        pass
+    return last

@@ -1,0 +1,204 @@
+"""What the engines have found about a claim so far, and the best evidence that it adds up to."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from fpverify import limits
+from fpverify.checker.check import covered
+from fpverify.checker.witnesses import Replay, label_of
+from fpverify.claims.claim import Claim, Observation
+from fpverify.claims.evidence import Evidence, Part, Pumped
+from fpverify.claims.verdict import Family
+from fpverify.errors import InternalError
+from fpverify.model.words import Word
+
+Work = Iterator[float]
+
+PROBED_STEPS = 8
+"""How far words are run in search of a difference, when the claim has no limit on steps."""
+
+
+class Seen(NamedTuple):
+    word: Word
+    engine: str
+
+
+class Conclusion(NamedTuple):
+    verdict: Literal["proved", "refuted"]
+    claim: Claim
+    evidence: Evidence
+    engine: str | None
+    final: bool
+    """Whether there is nothing left to improve: no smaller bound, and no shorter witness."""
+
+
+@dataclass
+class Findings:
+    claim: Claim
+    memory: int = limits.DEFAULT_MEMORY
+    deadline: float = float("inf")
+    report: Callable[[str], None] = lambda _: None
+    seen: dict[Observation, Seen] = field(default_factory=dict)
+    families: dict[Observation, tuple[Family, Pumped]] = field(default_factory=dict)
+    parts: list[tuple[Part, set[Observation]]] = field(default_factory=list)
+    direct: Conclusion | None = None
+    """From an engine that settles the whole claim by itself."""
+    limits: dict[str, str] = field(default_factory=dict)
+    """Why each engine that gave up did so."""
+
+    def __post_init__(self) -> None:
+        self.probed = self.claim.but(steps=PROBED_STEPS) if self.claim.steps == "all" else self.claim
+        self.seeks_bound = self.claim.question == "collapse" and self.claim.bound is None
+
+    @property
+    def seconds_left(self) -> float:
+        return min(self.deadline - time.monotonic(), 1e6)
+
+    def _rank(self, length: int) -> tuple[bool, int]:
+        """Collapse wants long words up to its bound; after that, and for other questions, short ones."""
+        enough = not self.seeks_bound and length >= self.claim.first
+        return enough, -length if enough else length
+
+    def wants(self, observation: Observation, length: int) -> bool:
+        claim = self.claim
+        if claim.up_to is not None and length > claim.up_to:
+            return False
+        if claim.question != "collapse" and not claim.conflict([observation]):
+            return False
+        if claim.question == "recognizes" and claim.steps == "all" and observation[0] == 1:
+            return False
+        return observation not in self.seen or self._rank(length) > self._rank(
+            self.seen[observation].word.length
+        )
+
+    def saw(self, observation: Observation, word: Word, engine: str) -> None:
+        if self.wants(observation, word.length):
+            self.seen[observation] = Seen(word, engine)
+
+    def try_word(self, word: Word, engine: str) -> Observation | None:
+        """Simulate a word, if the claim speaks of it."""
+        if label_of(self.claim, word) < 0 or (
+            self.claim.up_to is not None and word.length > self.claim.up_to
+        ):
+            return None
+        if observation := Replay(self.probed, stepwise=False).word(word):
+            self.saw(observation, word, engine)
+        return observation
+
+    def pumped(self, observation: Observation, family: Family, evidence: Pumped) -> None:
+        self.families.setdefault(observation, (family, evidence))
+        if self.claim.bound is not None:
+            extra = max(0, -((family.member(family.start).length - self.claim.bound) // family.loop.length))
+            if evidence.proof is None or self.claim.bound < limits.SIMULATED_POSITIONS // 2:
+                self.saw(observation, family.member(family.start + extra), "pumping")
+
+    def proved(self, part: Part, observations: set[Observation]) -> bool:
+        """Keep a part whose observations the claim allows."""
+        if self.claim.conflict(sorted(observations)):
+            return False
+        self.parts.append((part, observations))
+        return True
+
+    @property
+    def pair(self) -> list[Seen]:
+        """For collapse: the two words that end alike and differ, with the shorter as long as can be."""
+        by_label = defaultdict(list)
+        for (label, _), seen in self.seen.items():
+            by_label[label].append(seen)
+        pairs = [sorted(some, key=lambda s: self._rank(s.word.length))[:-3:-1] for some in by_label.values()]
+        return max((p for p in pairs if len(p) == 2), key=lambda p: self._rank(p[1].word.length), default=[])
+
+    @property
+    def floor(self) -> int:
+        """The least length from which the claim may yet hold."""
+        if not self.seeks_bound or not (pair := self.pair):
+            return self.claim.first
+        return min(seen.word.length for seen in pair) + 1
+
+    @property
+    def witness(self) -> Seen | None:
+        """For a question about single words, the shortest that is known to fail."""
+        if self.claim.question == "collapse":
+            return None
+        return min(self.seen.values(), key=lambda seen: seen.word.length, default=None)
+
+    def cover(self, first: int) -> list[Part]:
+        """Parts that agree and reach as far as possible from this length, with no gap."""
+        chosen: list[Part] = []
+        observed: set[Observation] = set()
+        separately = self.claim.question == "collapse" and self.claim.model.has_ranges
+        while True:
+            options = [
+                (covered([*chosen, part], first, separately), part, observations)
+                for part, observations in self.parts
+                if separately or not self.claim.conflict(sorted(observed | observations))
+            ]
+            best = max(options, key=lambda option: option[0], default=None)
+            if best is None or best[0] <= covered(chosen, first, separately):
+                return chosen
+            chosen.append(best[1])
+            observed |= best[2]
+
+    def reach(self, first: int | None = None) -> float:
+        """The length up to which the claim is proved, from `first` or else from its floor."""
+        first = self.floor if first is None else first
+        separately = self.claim.question == "collapse" and self.claim.model.has_ranges
+        return covered(self.cover(first), first, separately)
+
+    @property
+    def bound(self) -> int | None:
+        """The least length from which the claim is proved for ever."""
+        firsts = sorted({max(part.first, self.claim.first) for part, _ in self.parts})
+        return next((first for first in firsts if self.reach(first) == float("inf")), None)
+
+    @property
+    def last_needed(self) -> int | None:
+        """The greatest length that a bounded method would have to cover to finish the job."""
+        ends = [self.claim.up_to]
+        if (bound := self.bound) is not None:
+            ends.append(bound if self.claim.model.has_ranges else bound - 1)
+        if witness := self.witness:
+            ends.append(witness.word.length - 1)
+        return min((end for end in ends if end is not None), default=None)
+
+    def pair_evidence(self) -> Evidence:
+        steps = PROBED_STEPS if self.claim.steps == "all" else None
+        return Evidence(words=[seen.word.to_json() for seen in self.pair], steps=steps)
+
+    def conclusion(self) -> Conclusion | None:
+        claim = self.claim
+        steps = PROBED_STEPS if claim.steps == "all" else None
+        if self.direct or claim.question == "language":
+            return self.direct
+        if witness := self.witness:
+            parts = [] if claim.question == "assumption" else self.cover(0)
+            if any(part.last is None or part.last >= witness.word.length for part in parts):
+                raise InternalError(f"the word {witness.word} fails at a length that was proved")
+            final = claim.question == "assumption" or covered(parts, 0) >= witness.word.length - 1
+            evidence = Evidence(parts, [witness.word.to_json()], steps=steps)
+            return Conclusion("refuted", claim, evidence, witness.engine, final)
+        pair = self.pair if claim.question == "collapse" else []
+        words = [seen.word.to_json() for seen in pair]
+        shorter = min((seen.word.length for seen in pair), default=0)
+        if pair and not self.seeks_bound and shorter >= claim.first:
+            return Conclusion("refuted", claim, self.pair_evidence(), pair[1].engine, True)
+        if self.seeks_bound and (differing := claim.conflict(self.families)):
+            families = [self.families[observation][1] for observation in differing]
+            return Conclusion("refuted", claim, Evidence(families=families, steps=steps), None, True)
+        first = self.bound if self.seeks_bound else claim.first
+        if first is None or self.reach(first) < (float("inf") if claim.up_to is None else claim.up_to):
+            return None
+        least = first == 1 or shorter == first - 1
+        if (
+            pair
+            and claim.inputs is None
+            and (longer := max((s.word for s in pair), key=lambda w: w.length)).length > first
+        ):
+            letter = claim.model.alphabet[label_of(claim, longer)]
+            words = [[[letter, first]] if seen.word is longer else seen.word.to_json() for seen in pair]
+        evidence = Evidence(self.cover(first), words if shorter == first - 1 else [], steps=steps)
+        found = claim.but(bound=first) if self.seeks_bound else claim
+        return Conclusion("proved", found, evidence, None, least or not self.seeks_bound)

@@ -1,0 +1,257 @@
+"""Which engines take a claim, how they share the time, and how their evidence becomes a verdict."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpverify.checker import exploration
+from fpverify.checker.check import check, establish, identical, outside
+from fpverify.claims.claim import Claim, Output
+from fpverify.claims.evidence import Identity
+from fpverify.claims.verdict import Verdict
+from fpverify.engines import polishing_time, search, solving
+from fpverify.engines.automaton import automaton
+from fpverify.engines.enumeration import enumeration
+from fpverify.engines.findings import Conclusion, Findings, Work
+from fpverify.engines.invariants import invariants
+from fpverify.engines.learning import Learner
+from fpverify.engines.probe import Letters
+from fpverify.engines.pumping import pumping
+from fpverify.engines.saturation import saturation
+from fpverify.engines.vectors import vectors
+from fpverify.errors import EvidenceError, InternalError, LimitError
+from fpverify.languages import dfa
+from fpverify.model.words import Steps, indices
+
+_SIDE_QUESTION_SECONDS = 1.0
+_PROVERS = ("saturation", "invariant", "automaton", "smt")
+
+
+@dataclass
+class Task:
+    """`clock` starts at a handicap and runs at `price` times real time. The task that is least far on goes next."""
+
+    name: str
+    work: Work
+    clock: float = 0.0
+    price: float = 1.0
+    estimate: float = 0.0
+    shared_from: float = float("inf")
+    """From this reading of the clock on, it runs much faster, since another worker has the task too."""
+
+    def step(self, findings: Findings) -> bool:
+        """False once it has ended."""
+        began = time.monotonic()
+        try:
+            growth = next(self.work)
+        except StopIteration:
+            return False
+        except (LimitError, MemoryError) as error:
+            findings.limits[self.name] = (
+                str(error) if isinstance(error, LimitError) else "it ran out of memory"
+            )
+            return False
+        if self.clock >= self.shared_from:
+            self.price, self.shared_from = 16 * self.price, float("inf")
+        spent = (time.monotonic() - began) * self.price
+        idle = growth == float("inf")
+        self.clock += max(spent, 0.02) if idle else spent
+        self.estimate = 0 if idle else growth * (spent if spent > 1e-3 else max(spent, self.estimate))
+        return True
+
+
+def tasks(findings: Findings, engine: str) -> list[Task]:
+    claim = findings.claim
+    if claim.over in ("finite", "all"):
+        return [Task(engine, vectors(findings, engine == "smt"))]
+    constant, outputs = isinstance(claim.steps, int), claim.question != "assumption"
+    growing = claim.steps in ("n", "n^2")
+    if claim.question == "language":
+        exact = engine in ("auto", "automaton") and exploration.applies(claim)
+        result = [Task("learning", _learn_language(findings, engine))] * (
+            engine != "automaton" and claim.steps != "all"
+        )
+        return result + [Task("automaton", automaton(findings), 0.2)] * exact
+    pumps = claim.question == "collapse" and claim.up_to is None
+    if engine == "smt":
+        steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
+        result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
+        if steppable and claim.up_to is None:
+            result.append(Task("invariant", invariants(findings, solver=True)))
+            result += [Task("families", solving.families(findings), 0.1)] * findings.seeks_bound
+        return result
+    table = [
+        (outputs, Task("enumeration", enumeration(findings), 0.0, 2)),
+        (pumps, Task("pumping", pumping(findings), 0.01)),
+        (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
+        (
+            outputs and constant,
+            Task("invariant", invariants(findings), 0.02 if claim.question == "recognizes" else 0.2),
+        ),
+        (outputs, Task("search", search.loops(findings), 0.04)),
+        (not outputs, Task("search", search.bad_scores(findings), 0.01)),
+        (exploration.applies(claim), Task("automaton", automaton(findings), 0.05, 0.5)),
+        (outputs, Task("search", search.short_edits(findings), 0.2, 2)),
+        (outputs, Task("search", search.long_edits(findings), 0.2)),
+        (
+            claim.up_to is not None and claim.steps != "all",
+            Task("smt", solving.unrolling(findings, 2.0), 2.0, 2),
+        ),
+    ]
+    if engine == "auto" and identical(claim):
+        findings.proved(Identity(), set())
+    return [task for applies, task in table if applies and engine in ("auto", task.name)]
+
+
+def run(findings: Findings, waiting: list[Task], polish: float) -> Work:
+    """Yield after each step, until a conclusion is final or has been polished for so many seconds."""
+    stop, shrunk = findings.deadline, None
+    shrinks = any(task.name == "search" for task in waiting)
+    while waiting and time.monotonic() < stop:
+        if conclusion := findings.conclusion():
+            if conclusion.final:
+                return
+            stop = min(stop, time.monotonic() + polish)
+            if (
+                shrinks
+                and (witness := findings.witness)
+                and witness is not shrunk
+                and all(t.name != "shrink" for t in waiting)
+            ):
+                waiting.append(
+                    Task("shrink", search.shrinking(findings), min(t.clock for t in waiting), 0.25)
+                )
+            waiting = [t for t in waiting if time.monotonic() + t.estimate / t.price < stop]
+            if not waiting:
+                return
+        task = min(waiting, key=lambda t: t.clock + t.estimate)
+        if not task.step(findings):
+            waiting.remove(task)
+            shrunk = findings.witness if task.name == "shrink" else shrunk
+        yield 1
+
+
+def _learn_language(findings: Findings, engine: str) -> Work:
+    """Guess a DFA, ask whether the decoder recognizes it, and learn from each counterexample."""
+    claim, domain = findings.claim, findings.claim.domain
+
+    def member(word: Letters, output: Output) -> bool:
+        allowed = domain.label[domain.walk(domain.starts, np.array([word], np.intp))][0] == 1
+        return bool(allowed) and (claim.up_to is None or len(word) <= claim.up_to) and claim.accepts(output)
+
+    learner = Learner(claim, member, 400)
+    while True:
+        guess, accepting = learner.tested_guess()
+        findings.report(f"trying a DFA with {len(guess):,} states")
+        found = dfa.Dfa.of(dfa.minimal(guess.labelled(np.array(accepting))), claim.model.alphabet)
+        if (stray := outside(claim.but(dfa=found))) is not None:
+            learner.refute(guess, tuple(stray))
+            yield 1
+            continue
+        inner = Findings(claim.but(question="recognizes", dfa=found), findings.memory, findings.deadline)
+        yield from run(inner, tasks(inner, engine), polish=0.2)
+        conclusion, witness = inner.conclusion(), inner.witness
+        if conclusion and conclusion.verdict == "proved":
+            findings.direct = conclusion._replace(claim=claim.but(dfa=found))
+            return
+        if not witness:
+            raise LimitError(f"a DFA with {len(guess):,} states fits every word tried, but was not proved")
+        learner.refute(guess, tuple(indices(witness.word, claim.model.alphabet).tolist()))
+
+
+def _checked(conclusion: Conclusion, engine: str) -> Verdict:
+    try:
+        verdict = check(conclusion.claim, conclusion.verdict, conclusion.evidence)
+    except EvidenceError as error:
+        raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
+    return verdict._with(method="smt" if engine == "smt" else conclusion.engine or verdict.method)
+
+
+class Decision:
+    """Decides one claim. `publish` is given each better verdict, all of them checked, as time may run out."""
+
+    def __init__(self, findings: Findings, engine: str, publish: Callable[[Verdict], None]) -> None:
+        self.findings, self.engine, self.publish = findings, engine, publish
+        self.polish = polishing_time(findings.claim, findings.seconds_left)
+        claim = findings.claim
+        self.verdict = Verdict(
+            "unknown", claim, assumption="unknown" if claim.question == "collapse" else None
+        )
+        self._conclusion: Conclusion | None = None
+        self._next_check = time.monotonic() + 0.5
+
+    def decide(self, lane: str = "all") -> Verdict:
+        """Of two workers, the `first` goes on to favour refutations and the `second` favours proofs."""
+        findings, began = self.findings, time.monotonic()
+        chosen = tasks(findings, self.engine)
+        for task in chosen:
+            if lane != "all" and (task.name in _PROVERS) == (lane == "first"):
+                task.shared_from = 0.3 if lane == "first" else 0.05
+        if not chosen:
+            findings.limits[self.engine] = "it does not apply to this question, arithmetic or number of steps"
+        side_question = self.verdict.assumption is not None and lane != "second"
+        for _ in run(findings, chosen, self.polish):
+            if time.monotonic() > self._next_check:
+                self._update()
+            if side_question and time.monotonic() > began + 1:
+                side_question = False
+                self._assumption()
+        self._update()
+        if side_question:
+            self._assumption()
+        return self.verdict
+
+    def _update(self) -> None:
+        """Check what is new. Checking costs time too, so it waits in proportion."""
+        findings, began = self.findings, time.monotonic()
+        conclusion, assumption = findings.conclusion(), self.verdict.assumption
+        try:
+            if conclusion and conclusion[:3] != (self._conclusion or ())[:3]:
+                findings.report("checking the evidence")
+                self.verdict = _checked(conclusion, self.engine)._with(assumption=assumption)
+                self._conclusion = conclusion
+            elif self.verdict.verdict == "unknown":
+                self._progress()
+        except (LimitError, MemoryError) as error:
+            findings.limits["checker"] = (
+                str(error) if isinstance(error, LimitError) else "it ran out of memory"
+            )
+        if self.verdict.verdict == "unknown":
+            reasons = "; ".join(f"{name}: {why}" for name, why in findings.limits.items())
+            self.verdict = self.verdict._with(reason=reasons or None)
+        self.publish(self.verdict)
+        self._next_check = time.monotonic() + max(0.25, 3 * (time.monotonic() - began))
+
+    def _progress(self) -> None:
+        """What an `unknown` can still say: lengths that are proved, or bounds that are refuted."""
+        findings, claim = self.findings, self.findings.claim
+        try:
+            if findings.seeks_bound:
+                floor = findings.floor
+                if floor > self.verdict.details.get("bound_at_least", 1):
+                    check(claim.but(bound=floor - 1), "refuted", findings.pair_evidence())
+                    self.verdict = self.verdict._with(details={"bound_at_least": floor})
+            elif (reach := findings.reach()) > (
+                claim.first - 1 if self.verdict.checked_up_to is None else self.verdict.checked_up_to
+            ):
+                establish(claim, findings.cover(claim.first), int(reach))
+                self.verdict = self.verdict._with(checked_up_to=int(reach))
+        except EvidenceError as error:
+            raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
+
+    def _assumption(self) -> None:
+        """Lemma 5.3 is stated under the assumption, so its verdict says whether that holds."""
+        asked = self.findings.claim
+        steps: Steps = asked.steps if isinstance(asked.steps, int) else "all"
+        deadline = min(self.findings.deadline, time.monotonic() + _SIDE_QUESTION_SECONDS)
+        side = Findings(
+            Claim("assumption", asked.model, steps=steps, over="reachable"), self.findings.memory, deadline
+        )
+        for _ in run(side, tasks(side, "auto"), polish=0):
+            pass
+        if conclusion := side.conclusion():
+            holds = _checked(conclusion, "auto").verdict == "proved"
+            self.verdict = self.verdict._with(assumption="holds" if holds else "fails")
+            self.publish(self.verdict)

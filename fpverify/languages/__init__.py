@@ -1,0 +1,1 @@
+"""Regular languages: automata, regular expressions, and the classes of the paper."""

@@ -1,0 +1,1 @@
+"""Decoders: their weights, their file, their words and their forward pass."""

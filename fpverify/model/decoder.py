@@ -1,0 +1,109 @@
+"""A decoder's vocabulary, weights and arithmetic."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from fpverify.arithmetic.arrays import RANGE, Array
+from fpverify.arithmetic.formats import Arithmetic
+
+Convert = Callable[[str, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    weight: Array
+    bias: Array | None = None
+
+    def convert(self, place: str, change: Convert) -> "Affine":
+        weight = change(f"{place}.weight", self.weight)
+        return Affine(weight, None if self.bias is None else change(f"{place}.bias", self.bias))
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    query: Affine
+    key: Affine
+    value: Affine
+    heads: int = 1
+    scale: Array | None = None
+    output: Affine | None = None
+    ffn: tuple[Affine, ...] = ()
+
+    def convert(self, place: str, change: Convert) -> "Layer":
+        return Layer(
+            self.query.convert(f"{place}.query", change),
+            self.key.convert(f"{place}.key", change),
+            self.value.convert(f"{place}.value", change),
+            self.heads,
+            None if self.scale is None else change(f"{place}.scale", self.scale),
+            None if self.output is None else self.output.convert(f"{place}.output", change),
+            tuple(part.convert(f"{place}.ffn[{i}]", change) for i, part in enumerate(self.ffn)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A validated model file. Tokens are indices into `vocabulary`, and weights are not yet rounded."""
+
+    alphabet: tuple[str, ...]
+    special: tuple[str, ...]
+    start: int | None
+    separator: int | None
+    accept: frozenset[int]
+    arithmetic: Arithmetic
+    embedding: Array
+    positions: Array | None
+    layers: tuple[Layer, ...]
+    unembedding: Affine
+
+    @cached_property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.alphabet + self.special
+
+    @property
+    def letters(self) -> int:
+        return len(self.alphabet)
+
+    @property
+    def width(self) -> int:
+        return int(self.embedding.shape[1])
+
+    @property
+    def period(self) -> int:
+        """Positions that agree modulo this get the same row of the position table."""
+        return 1 if self.positions is None else len(self.positions)
+
+    @property
+    def opening(self) -> list[int]:
+        """The tokens before the word."""
+        return [] if self.start is None else [self.start]
+
+    @property
+    def closing(self) -> list[int]:
+        """The tokens after the word."""
+        return [] if self.separator is None else [self.separator]
+
+    @cached_property
+    def has_ranges(self) -> bool:
+        return any(values.dtype == RANGE for _, values in self.arrays())
+
+    def under(self, arithmetic: Arithmetic) -> "Model":
+        return dataclasses.replace(self, arithmetic=arithmetic)
+
+    def convert(self, change: Convert) -> "Model":
+        """The same model with every array of weights passed through `change(place, array)`."""
+        return dataclasses.replace(
+            self,
+            embedding=change("embedding", self.embedding),
+            positions=None if self.positions is None else change("positions", self.positions),
+            layers=tuple(layer.convert(f"layers[{i}]", change) for i, layer in enumerate(self.layers)),
+            unembedding=self.unembedding.convert("unembedding", change),
+        )
+
+    def arrays(self) -> Iterator[tuple[str, Array]]:
+        """Every array of weights, with its place in the file."""
+        found: dict[str, Array] = {}
+        self.convert(found.setdefault)
+        return iter(found.items())

@@ -1,0 +1,1 @@
+"""Running work in child processes, under hard limits on time and memory."""

@@ -1,0 +1,104 @@
+"""Deciding a claim under limits: one worker at first, a second if the question lasts, and the best answer."""
+
+import os
+import time
+
+from fpverify.claims.claim import Claim
+from fpverify.claims.verdict import Verdict
+from fpverify.engines import NAMES, polishing_time
+from fpverify.errors import InputError, InternalError, quote, suggest
+from fpverify.runtime import jobs
+from fpverify.runtime.supervisor import Limits, Progress, Workers, call
+
+_SECOND_WORKER_AFTER = 1.0
+_SECOND_WORKER_MEMORY = 2**29
+_GRACE_SECONDS = 1.5
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _quality(verdict: Verdict) -> tuple[object, ...]:
+    if verdict.verdict == "unknown":
+        reach = -1 if verdict.checked_up_to is None else verdict.checked_up_to
+        return (False, reach, verdict.details.get("bound_at_least", 1))
+    if verdict.verdict == "proved":
+        return (True, -(verdict.bound or 0), bool(verdict.least))
+    return (True, -max((word.length for word in verdict.words), default=0), bool(verdict.shortest))
+
+
+def _better(old: Verdict, new: Verdict) -> Verdict:
+    if {old.verdict, new.verdict} == {"proved", "refuted"}:
+        raise InternalError("two workers reached opposite verdicts")
+    best = new if _quality(new) >= _quality(old) else old
+    assumption = old.assumption if new.assumption == "unknown" else new.assumption
+    return best._with(
+        assumption=assumption, reason=(new.reason or old.reason) if best.verdict == "unknown" else None
+    )
+
+
+def _is_final(verdict: Verdict) -> bool:
+    return verdict.verdict != "unknown" and verdict.least is not False and verdict.shortest is not False
+
+
+def ask(
+    claim: Claim, engine: str, limits: Limits, progress: Progress | None = None, workers: int = 2
+) -> Verdict:
+    if engine not in NAMES:
+        raise InputError(
+            f"engine is {quote(engine)}, but it must be one of {', '.join(NAMES)}{suggest(engine, NAMES)}"
+        )
+    if limits.in_process:
+        return _explained(
+            call(jobs.decide, claim, engine, "all", limits=limits, progress=progress), engine, None
+        )
+    best = Verdict("unknown", claim, assumption="unknown" if claim.question == "collapse" else None)
+    roomy = min(workers, cores()) > 1 and (limits.memory or _SECOND_WORKER_MEMORY) >= _SECOND_WORKER_MEMORY
+    second_due = (
+        time.monotonic() + _SECOND_WORKER_AFTER
+        if engine == "auto" and roomy and claim.over in (None, "reachable")
+        else None
+    )
+    limit, stop = None, float("inf")
+    with Workers(limits, progress) as pool:
+        pool.start(jobs.decide, claim, engine, "first" if second_due else "all")
+        for kind, payload in pool.events():
+            now = time.monotonic()
+            if kind in ("partial", "result"):
+                best = _better(best, payload)
+                if best.verdict != "unknown":
+                    stop = min(stop, now + polishing_time(claim, limits.timeout or 1e9) + _GRACE_SECONDS)
+                if _is_final(best) and (best.assumption != "unknown" or kind == "result"):
+                    break
+                if (
+                    kind == "result"
+                    and (second_due or payload.verdict != "unknown")
+                    and claim.bound is not None
+                ):
+                    break
+            limit = payload if kind == "limit" else limit
+            if now > stop:
+                break
+            if second_due and now > second_due and not _is_final(best):
+                second_due = None
+                pool.start(jobs.decide, claim, engine, "second")
+        if time.monotonic() >= pool.deadline:
+            limit = limits.out_of_time
+    return _explained(best, engine, limit)
+
+
+def _explained(verdict: Verdict, engine: str, limit: str | None) -> Verdict:
+    if verdict.verdict != "unknown":
+        return verdict
+    advice = [] if limit is None else ["a larger --timeout" if "time" in limit else "a larger --memory"]
+    advice += ["--engine auto"] * (engine != "auto")
+    if verdict.up_to is None and verdict._claim.over in (None, "reachable"):
+        advice.append(
+            "a bounded claim with --bound and --up-to"
+            if verdict.question == "collapse"
+            else "a bounded claim with --up-to"
+        )
+    details = f" ({verdict.reason})" if verdict.reason else ""
+    reason = f"{limit or 'every method that applies has given up'}{details}"
+    return verdict._with(reason=f"{reason}; try {' or '.join(advice)}" if advice else reason)

@@ -1,0 +1,58 @@
+"""The work that a child process can be given. Each job takes a `Channel` first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Evidence
+from fpverify.claims.verdict import Verdict
+from fpverify.model.decoder import Model
+from fpverify.model.words import Word
+
+if TYPE_CHECKING:
+    from fpverify.simulator.trace import HeadTrace
+    from fpverify.smt.text import Query
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A job's limits, and where it tells its progress and its provisional results."""
+
+    deadline: float
+    memory: int
+    report: Callable[[str], None]
+    publish: Callable[[Any], None]
+
+
+def decide(channel: Channel, claim: Claim, engine: str, lane: str) -> Verdict:
+    from fpverify.engines.findings import Findings
+    from fpverify.engines.portfolio import Decision
+
+    findings = Findings(claim, channel.memory, channel.deadline, channel.report)
+    return Decision(findings, engine, channel.publish).decide(lane)
+
+
+def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> Verdict:
+    from fpverify.checker import check
+
+    channel.report("checking the evidence")
+    return check.check(claim, verdict, evidence)
+
+
+def export(channel: Channel, verdict: Verdict) -> "list[Query]":
+    from fpverify.checker.export import queries
+
+    channel.report("writing the queries")
+    return queries(verdict._claim, verdict.verdict, verdict._evidence, verdict.words)
+
+
+def simulate(
+    channel: Channel, model: Model, word: Word, steps: int, traced: bool
+) -> "tuple[tuple[int, ...], Any, tuple[HeadTrace, ...] | None]":
+    from fpverify.simulator import run, trace, trunk
+
+    channel.report(f"simulating {word.length:,} letters")
+    forward = trunk.simulator(model)
+    result = run.simulate(forward, word, steps)
+    return result.tokens, result.logits, trace.trace(forward, result) if traced else None

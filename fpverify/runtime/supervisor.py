@@ -1,0 +1,175 @@
+"""The parent's side. Z3's own time limit is soft and NumPy has none, so limits are enforced by killing."""
+
+import contextlib
+import math
+import os
+import pickle
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fpverify.errors import InputError, InternalError, LimitError, quote
+from fpverify.runtime.jobs import Channel
+
+T = TypeVar("T")
+Progress = Callable[[str], None]
+
+_POLL_SECONDS = 0.01
+_UNLIMITED_MEMORY = 2**60
+_UNITS = {"": 2**30, "b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """With neither limit, work runs in the calling process."""
+
+    timeout: float | None
+    memory: int | None
+
+    @staticmethod
+    def parse(timeout: object, memory: object) -> "Limits":
+        """`memory` is a number of bytes, or text such as `512MiB` or `4G`; bare digits in text are GiB."""
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InputError(f"timeout is {quote(timeout)}, but it must be a number of seconds above 0")
+        size = memory
+        if isinstance(memory, str) and (
+            match := re.fullmatch(
+                r"(\d{1,20}\.?\d{0,9}|\.\d{1,9}) *(b|[kmgt]|)(?:(?<=[kmgt])i?b)?", memory.strip().lower()
+            )
+        ):
+            size = int(float(match[1]) * _UNITS[match[2]])
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise InputError(
+                f"memory is {quote(memory)}, but it must be a size above 0, such as 512MiB or 4GiB"
+            )
+        return Limits(timeout, size)
+
+    @property
+    def in_process(self) -> bool:
+        return self.timeout is None and self.memory is None
+
+    @property
+    def out_of_time(self) -> str:
+        return "the time limit ran out"
+
+    @property
+    def out_of_memory(self) -> str:
+        return f"the memory limit of {(self.memory or 0) / 2**20:,.0f} MiB ran out"
+
+
+class Workers:
+    """Child processes that share one pair of limits. None outlives the `with` block."""
+
+    def __init__(self, limits: Limits, progress: Progress | None) -> None:
+        self.limits, self.progress = limits, progress
+        self.deadline = time.monotonic() + (limits.timeout or math.inf)
+        self._running: list[subprocess.Popen[bytes]] = []
+        self._started: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
+        self._messages: queue.Queue[tuple[subprocess.Popen[bytes], str, Any]] = queue.Queue()
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process, _thread in self._started:
+            process.kill()
+        for process, thread in self._started:
+            process.wait()
+            thread.join()
+
+    def start(self, job: Callable[..., Any], *arguments: Any) -> None:
+        root = str(Path(__file__).parents[2])
+        program = "import sys; sys.path.append(sys.argv[1]); from fpverify.runtime.worker import main; main()"
+        request = pickle.dumps(
+            (job, arguments, self.deadline - time.monotonic(), self.limits.memory or _UNLIMITED_MEMORY)
+        )
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", program, root],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then kills its children
+        )
+        thread = threading.Thread(target=self._talk, args=(process, request), daemon=True)
+        thread.start()
+        self._started.append((process, thread))
+        self._running.append(process)
+
+    def _talk(self, process: subprocess.Popen[bytes], request: bytes) -> None:
+        assert process.stdin and process.stdout
+        with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), process.stdin, process.stdout:
+            process.stdin.write(request)
+            process.stdin.flush()
+            while True:
+                kind, payload = pickle.load(process.stdout)
+                self._messages.put((process, kind, payload))
+        self._messages.put((process, "ended", None))
+
+    def events(self) -> Iterator[tuple[str, Any]]:
+        """`partial`, `result` and `limit` with their payloads, and `tick` while nothing happens."""
+        next_look = 0.0
+        while self._running:
+            if time.monotonic() >= self.deadline:
+                yield "limit", self.limits.out_of_time
+                return
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + _POLL_SECONDS
+                if largest := self._over_memory():
+                    largest.kill()
+                    self._running.remove(largest)
+                    yield "limit", self.limits.out_of_memory
+            try:
+                process, kind, payload = self._messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                yield "tick", None
+                continue
+            if process not in self._running:
+                continue
+            if kind not in ("progress", "partial"):
+                self._running.remove(process)
+            if kind == "progress":
+                if self.progress:
+                    self.progress(payload)
+            elif kind == "error":
+                raise payload
+            elif kind == "memory":
+                yield "limit", self.limits.out_of_memory
+            elif kind != "ended":
+                yield kind, payload
+            elif process.wait() == -9:
+                yield "limit", "the worker was killed, probably by the system for lack of memory"
+            else:
+                raise InternalError(f"a worker ended without an answer (status {process.returncode})")
+
+    def _over_memory(self) -> subprocess.Popen[bytes] | None:
+        """The largest worker, if together they are over the limit."""
+        import psutil
+
+        sizes = {}
+        for process in self._running:
+            with contextlib.suppress(psutil.Error):
+                sizes[process] = psutil.Process(process.pid).memory_info().rss
+        over = sum(sizes.values()) > (self.limits.memory or _UNLIMITED_MEMORY)
+        return max(sizes, key=sizes.__getitem__) if over else None
+
+
+def call(job: Callable[..., T], *arguments: Any, limits: Limits, progress: Progress | None = None) -> T:
+    """One job's result. Raises LimitError if a limit runs out first."""
+    if limits.in_process:
+        return job(Channel(math.inf, 2**32, progress or (lambda _: None), lambda _: None), *arguments)
+    with Workers(limits, progress) as workers:
+        workers.start(job, *arguments)
+        for kind, payload in workers.events():
+            if kind == "result":
+                result: T = payload
+                return result
+            if kind == "limit":
+                raise LimitError(payload)
+    raise InternalError("a worker ended without an answer")

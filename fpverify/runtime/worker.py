@@ -1,0 +1,64 @@
+"""The child's side: read one job from standard input, and send messages back on standard output."""
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+from fpverify.errors import EvidenceError, InputError, InternalError, LimitError
+from fpverify.runtime.jobs import Channel
+
+_ADDRESS_SLACK = 512 * 2**20
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes however the parent ends, even by SIGKILL."""
+    while os.read(0, 1):
+        pass
+    os._exit(1)
+
+
+def _limit_memory(size: int) -> None:
+    """Make one huge allocation fail at once. The parent watches the resident size, which is the real limit."""
+    if sys.platform == "linux":
+        import resource
+
+        with contextlib.suppress(ValueError, OSError, OverflowError):
+            resource.setrlimit(resource.RLIMIT_DATA, (size + _ADDRESS_SLACK,) * 2)
+
+
+def main() -> None:
+    messages = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def send(kind: str, payload: Any) -> None:
+        try:
+            messages.write(pickle.dumps((kind, payload)))
+            messages.flush()
+        except BrokenPipeError:
+            os._exit(1)
+
+    try:
+        job, arguments, seconds, memory = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        os._exit(1)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _limit_memory(memory)
+    channel = Channel(
+        time.monotonic() + seconds, memory, lambda text: send("progress", text), lambda v: send("partial", v)
+    )
+    try:
+        send("result", job(channel, *arguments))
+    except MemoryError:
+        send("memory", None)
+    except (InputError, LimitError, EvidenceError, InternalError) as error:
+        send("error", error)
+    except Exception as error:
+        failure = InternalError(f"{type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        send("error", failure)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""The exact forward pass on concrete words, vectorised over positions and batches."""

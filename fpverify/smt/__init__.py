@@ -1,0 +1,1 @@
+"""The decoder as SMT-LIB floating-point terms. Only `solver` imports z3."""

@@ -1,0 +1,97 @@
+"""The one place where Z3 is called."""
+
+import enum
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fpverify.arithmetic.formats import Format
+from fpverify.arithmetic.rounding import from_bits
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.smt.text import Query
+
+_TACTICS = ("simplify", "propagate-values", "solve-eqs", "fpa2bv", "simplify", "bit-blast", "sat")
+
+
+class Status(enum.Enum):
+    """What the solver said, which is not yet a verdict."""
+
+    SAT = "sat"
+    UNSAT = "unsat"
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Status
+    values: dict[str, float] = field(default_factory=dict)
+    """The wanted constants. One that the solver leaves free is 0."""
+
+
+_unsatisfiable: set[bytes] = set()
+"""Digests of the texts that Z3 has refuted in this process, so that checking a fresh proof costs nothing."""
+
+
+@cache
+def _z3() -> Any:
+    import z3
+
+    return z3
+
+
+def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None) -> Answer:
+    """Raises LimitError if Z3 gives no answer. `seconds` is a soft limit; the hard one is on the process."""
+    z3, text = _z3(), query.text()
+    digest = hashlib.sha256(text.encode()).digest()
+    if digest in _unsatisfiable:
+        return Answer(Status.UNSAT)
+    solver = z3.Then(*_TACTICS).solver()
+    if seconds is not None:
+        solver.set("timeout", max(1, int(seconds * 1000)))
+    try:
+        solver.from_string(text)
+        result = solver.check()
+    except z3.Z3Exception as error:
+        if "memory" in str(error):
+            raise MemoryError from None
+        raise
+    if result == z3.unsat:
+        _unsatisfiable.add(digest)
+        return Answer(Status.UNSAT)
+    if result != z3.sat:
+        raise LimitError(f"Z3 gave no answer ({solver.reason_unknown()}) on: {query.name}")
+    model, values = solver.model(), dict.fromkeys(wanted, 0.0)
+    for constant in model if wanted else []:
+        if constant.name() in values:
+            values[constant.name()] = _read(model.eval(constant(), model_completion=True))
+    return Answer(Status.SAT, values)
+
+
+def _read(value: Any) -> float:
+    """Floats are read as bits: Z3's own conversions are wrong outside Float64."""
+    z3 = _z3()
+    if z3.is_bool(value):
+        return float(z3.is_true(value))
+    if not z3.is_fp(value):
+        return float(value.as_long())
+    if z3.is_true(z3.simplify(z3.fpIsNaN(value))):
+        return float("nan")
+    bits = z3.simplify(z3.fpToIEEEBV(value)).as_long()
+    return float(from_bits(np.array(bits), Format(value.ebits(), value.sbits() - 1)))
+
+
+def require_premises(query: Query, example: str = "true") -> None:
+    """Guard against a vacuous proof. `example` narrows the search for a case where the premises hold."""
+    if solve(Query(query.name, (), query.body, example, query.premises)).status is not Status.SAT:
+        raise EvidenceError(f"the premises of this obligation cannot hold: {query.name}")
+
+
+def discharge(query: Query) -> None:
+    """Prove that the goal, which is the negation of a property, cannot hold under premises that can."""
+    if query.premises != "true":
+        require_premises(query)
+    if solve(query).status is not Status.UNSAT:
+        raise EvidenceError(f"Z3 refutes this obligation: {query.name}")
