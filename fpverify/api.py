@@ -18,7 +18,6 @@ from fpverify.model.decoder import Model
 from fpverify.model.numbers import from_number
 from fpverify.model.words import Steps, Word, parse_steps, token_text
 from fpverify.runtime import jobs
-from fpverify.runtime.asking import ask
 from fpverify.runtime.supervisor import Limits, call
 from fpverify.smt.text import combined
 from fpverify.validation import validate
@@ -67,6 +66,8 @@ def resource_limits(options: Mapping[str, Any], known: type = Resources) -> Limi
 
 
 def _ask(claim: Claim, options: Options) -> Verdict:
+    from fpverify.runtime.asking import ask  # here, so that `check` works without the engines
+
     allowed = resource_limits(options, Options)
     claim = claim.but(
         steps=parse_steps(options.get("steps", 1)), up_to=options.get("up_to"), inputs=options.get("inputs")

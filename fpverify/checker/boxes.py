@@ -6,11 +6,14 @@ denominator is at least 1. A term is at most the denominator, so a weight is at 
 
 import numpy as np
 
-from fpverify.arithmetic.arrays import Array, distinct
+from fpverify.arithmetic.arrays import Array, distinct, flat
 from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip
-from fpverify.arithmetic.rounding import Rounder, quiet
+from fpverify.arithmetic.rounding import Rounder, quiet, round_weights
+from fpverify.errors import EvidenceError
 from fpverify.model.decoder import Model
 from fpverify.model.forward import NAN_TOKEN, Forward
+
+MOST_SPLITS = 12
 
 
 class BoxForward(Forward[Bounds]):
@@ -62,6 +65,25 @@ class BoxForward(Forward[Bounds]):
         rounder = Rounder(base, arithmetic.rounding)
         low, high = np.where(valid, rounder.round(low), -np.inf), np.where(valid, rounder.round(high), np.inf)
         return box(np.clip(result["low"], low, high), np.clip(result["high"], low, high), result["nan"])
+
+    @quiet
+    def pieces(self, boxes: Array, splits: int) -> tuple[Array, Array]:
+        """Halve each row of boxes along its widest side, so many times over. Also gives each piece's row.
+
+        Bounds ignore that one value is used in several places, and lose less by that on smaller boxes.
+        """
+        if not 0 <= splits <= MOST_SPLITS:
+            raise EvidenceError(f"a box can be split {MOST_SPLITS} times at most")
+        shape, rows, boxes = boxes.shape[1:], np.arange(len(boxes)), flat(boxes).copy()
+        for _ in range(splits):
+            middle = round_weights(boxes["low"] / 2 + boxes["high"] / 2, self.model.arithmetic.format)
+            inside = (boxes["low"] < middle) & (middle < boxes["high"])
+            cut = np.flatnonzero(inside.any(axis=1))
+            side = np.where(inside, boxes["high"] - boxes["low"], 0)[cut].argmax(axis=1)
+            upper = boxes[cut]
+            upper["low"][np.arange(len(cut)), side] = boxes["high"][cut, side] = middle[cut, side]
+            boxes, rows = np.concatenate([boxes, upper]), np.concatenate([rows, rows[cut]])
+        return boxes.reshape(-1, *shape), rows
 
     def possible_tokens(self, x: Array) -> Array:
         """For each box of last vectors, which tokens it may give."""

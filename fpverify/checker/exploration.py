@@ -32,13 +32,28 @@ def empty_input(inputs: Inputs, words: Automaton) -> Iterator[tuple[int, Automat
         yield NONE, Automaton.of([[NONE] * words.next.shape[1]], [label.max()])
 
 
-def explore_outputs(
-    claim: Claim, classes: Automaton, last: int | None, limit: int
-) -> Iterator[tuple[tuple[Output, ...], Automaton]]:
+Outcomes = list[tuple[tuple[Output, ...], Automaton]]
+
+_latest: dict[tuple[object, ...], Outcomes] = {}
+"""The last exploration under everything that it depends on, so that checking a fresh proof need not repeat it."""
+
+
+def explore_outputs(claim: Claim, classes: Automaton, last: int | None, limit: int) -> Outcomes:
     """The words of up to `last` letters that give each combination of outputs.
 
     For the assumption, the words that meet a score that is not finite, under an empty combination.
     """
+    tables = (part.astype(np.int64).tobytes() for part in (classes.next, classes.label, classes.starts))
+    key = (claim.models, claim.steps, claim.question == "assumption", last, *tables)
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = list(_explore(claim, classes, last, limit))
+    return _latest[key]
+
+
+def _explore(
+    claim: Claim, classes: Automaton, last: int | None, limit: int
+) -> Iterator[tuple[tuple[Output, ...], Automaton]]:
     if not applies(claim) or not isinstance(claim.steps, int):
         raise EvidenceError("an automaton needs sequential sums, a constant number of steps and no ranges")
     if last is not None:

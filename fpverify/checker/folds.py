@@ -243,7 +243,7 @@ class Results(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4)
-def first_layer_results(model: Model, generated: tuple[int, ...], limit: int = 2**21) -> Results:
+def first_layer_results(model: Model, generated: tuple[int, ...], limit: int = 2**23) -> Results:
     """Every vector that the first layer gives at any position of any input."""
     if model.arithmetic.sum != "sequential" or len(model.layers) < 2:
         raise LimitError("exact results of a first layer need sequential sums and a second layer")

@@ -50,16 +50,18 @@ class Induction:
         )
         self.source, self.column, self.target = inputs.automaton.edges()
 
-    def possible_tokens(self) -> Array:
+    def possible_tokens(self, splits: int) -> Array:
         """By state and token."""
         forward, automaton = self.forward, self.inputs.automaton
         x = forward.embed(self.inputs.token[self.source, self.column], self.inputs.phase[self.source])
         final = np.flatnonzero(automaton.label[self.target] >= 0)
+        x, ends = (x, final) if forward.depth else (x[final], final)
         for layer in range(forward.depth):
             asked = final if layer == forward.depth - 1 else np.arange(len(x))
-            x[asked] = forward.finish(layer, x[asked], self._attend(layer, x, asked))
+            results, rows = forward.pieces(self._attend(layer, x, asked), splits * (asked is final))
+            x, ends = forward.finish(layer, x[asked[rows]], results), asked[rows]
         possible = np.zeros((len(automaton), len(forward.model.vocabulary)), bool)
-        np.logical_or.at(possible, self.target[final], forward.possible_tokens(x[final]))
+        np.logical_or.at(possible, self.target[ends], forward.possible_tokens(x))
         return possible
 
     def _attend(self, layer: int, x: Array, asked: Array) -> Array:
@@ -135,7 +137,7 @@ def refine(claim: Claim, classes: Automaton, part: Invariant) -> Automaton:
 
 
 def observe(
-    claim: Claim, words: Automaton, propose: Proposer, ledgers: dict[Model, Ledger], limit: int
+    claim: Claim, words: Automaton, splits: int, propose: Proposer, ledgers: dict[Model, Ledger], limit: int
 ) -> Iterator[Observation]:
     if not isinstance(claim.steps, int) or claim.question == "assumption":
         raise EvidenceError("an invariant covers only outputs, and only for a constant number of steps")
@@ -144,7 +146,7 @@ def observe(
         inputs = Inputs.of(model, claim.model.alphabet, words, generated, _STATES)
         yield from empty_input(inputs, words)
         if (inputs.automaton.next >= 0).any():
-            possible = Induction(model, inputs, propose, ledgers.get(model), limit).possible_tokens()
+            possible = Induction(model, inputs, propose, ledgers.get(model), limit).possible_tokens(splits)
             for token in np.flatnonzero(possible.any(axis=0)).tolist():
                 yield token, inputs.words(inputs.automaton, possible[:, token])
 
@@ -179,7 +181,7 @@ def audit_invariant(claim: Claim, classes: Automaton, part: Invariant) -> Audit:
 
     ledgers = {model: Ledger() for model in claim.models if part.solver}
     words = refine(claim, classes, part)
-    observations = set(observe(claim, words, propose, ledgers, MOST_BOXES))
+    observations = set(observe(claim, words, part.splits, propose, ledgers, MOST_BOXES))
     queries = [
         q for model, ledger in ledgers.items() for q in obligations.from_ledger(ledger, model.arithmetic)
     ]

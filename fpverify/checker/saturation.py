@@ -49,7 +49,7 @@ class Saturated:
         for _ in range(steps):
             self.stretches = Stretches(forward, part.edges, part.first, generated)
             exact = self._first_layer() if part.exact_first_layer else None
-            self.survey: Survey = self.stretches.survey(exact, every_score)
+            self.survey: Survey = self.stretches.survey(exact, every_score, part.splits)
             produced = set(np.flatnonzero(self.survey.possible.any(axis=0)).tolist()) - model.accept
             if produced <= generated:
                 break

@@ -80,8 +80,13 @@ class Stretches:
         closed = cell.role >= SEPARATOR or not self.forward.model.closing
         return closed and self.begins[cell.stretch] >= self.first_output
 
-    def survey(self, exact: tuple[Array, Array] | None = None, every_score: bool = False) -> Survey:
-        """`exact` replaces the first layer: vectors, and for each the cell in which it may come out."""
+    def survey(
+        self, exact: tuple[Array, Array] | None = None, every_score: bool = False, splits: int = 0
+    ) -> Survey:
+        """`exact` replaces the first layer: vectors, and for each the cell in which it may come out.
+
+        In the last two layers, each box of head results is halved `splits` times.
+        """
         forward, cells = self.forward, np.array(self.cells)
         gives_output = np.array([self._gives_output(cell) for cell in self.cells])
         x, layers, finite = forward.embed(cells[:, 2], cells[:, 1]), [], True
@@ -104,7 +109,9 @@ class Stretches:
             finite &= all(ok for _, ok in found)
             heads = HeadBounds(*map(np.concatenate, zip(*(bounds for bounds, _ in found))))
             layers.append(HeadBounds(*(part[gives_output[asked]] for part in heads)))
-            x[asked] = forward.finish(layer, x[asked], heads.result)
+            results, rows = forward.pieces(heads.result, splits if layer >= forward.depth - 2 else 0)
+            cells, gives_output = cells[asked[rows]], gives_output[asked[rows]]
+            x = forward.finish(layer, x[asked[rows]], results)
         outputs = [Cell(*cell) for cell in cells[gives_output].tolist()]
         return Survey(outputs, forward.possible_tokens(x[gives_output]), layers, finite)
 

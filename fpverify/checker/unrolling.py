@@ -191,32 +191,36 @@ class Unrolled:
             wrong = {0: accepted, 1: negate(accepted)}
         return any_of(all_of([c, wrong[label]]) for label, c in labels.items())
 
-    def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
+    def _query(self, goal: str, *notes: str) -> Query:
         claim, word = self.claim, self.words[0]
-        notes = [f"arithmetic: {model.arithmetic}" for model in claim.models]
-        notes += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
-        notes += [
-            f"words that end in {letter!r} should give {list(output)}" for letter, output in expected.items()
-        ]
+        known = [f"arithmetic: {model.arithmetic}" for model in claim.models]
+        known += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
         if any(forward.ops.relaxed for forward in self.forwards):
-            notes.append("exp is only bounded here: unsat is a proof, but sat needs its word replayed")
+            known.append("exp is only bounded here: unsat is a proof, but sat needs its word replayed")
         name = f"{claim.question}: is there a counterexample of {word.first} to {word.last} letters?"
-        return Query(name, tuple(notes), tuple(self.script.lines), self._goal(expected))
+        return Query(name, (*known, *notes), tuple(self.script.lines), goal)
+
+    def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
+        notes = (f"words that end in {c!r} should give {list(output)}" for c, output in expected.items())
+        return self._query(self._goal(expected), *notes)
+
+    def solve(self, goal: str, seconds: float | None = None) -> dict[str, float] | None:
+        """The solver's values that meet the goal, with every relaxed exp exact on them; None if none do."""
+        backends = [forward.ops for forward in self.forwards]
+        wanted = [name for word in self.words for name in word.variables]
+        wanted += [n for ops in backends for n in (*ops.free_weights, *ops.relaxed, *ops.relaxed.values())]
+        while (answer := solve(self._query(goal), wanted, seconds)).status is Status.SAT:
+            if not sum(ops.tighten_at(answer.values) for ops in backends):
+                return answer.values
+        return None
 
     def find(
         self, expected: Mapping[str, Sequence[str]], seconds: float | None = None
     ) -> dict[str, float] | None:
-        """The solver's values for a counterexample, with every relaxed exp exact on it; or None if none exists."""
-        backends = [forward.ops for forward in self.forwards]
-        wanted = [name for word in self.words for name in word.variables]
-        wanted += [
-            name for ops in backends for name in (*ops.free_weights, *ops.relaxed, *ops.relaxed.values())
-        ]
-        while (answer := solve(self.query(expected), wanted, seconds)).status is Status.SAT:
-            if not sum(ops.tighten_at(answer.values) for ops in backends):
-                return answer.values
-        require_premises(self.query(expected), all_of(word.example() for word in self.words))
-        return None
+        """A counterexample, or None if there is none although the definitions can be satisfied."""
+        if (values := self.solve(self._goal(expected), seconds)) is None:
+            require_premises(self._query("true"), all_of(word.example() for word in self.words))
+        return values
 
 
 def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:

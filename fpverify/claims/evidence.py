@@ -40,6 +40,7 @@ class Saturation(_Record):
     first: int
     edges: list[int]
     exact_first_layer: bool = False
+    splits: int = 0
     last: None = None
     method: Literal["saturation"] = "saturation"
 
@@ -56,6 +57,7 @@ class Invariant(_Record):
     partition: list[list[int]]
     boxes: list[str]
     solver: bool = False
+    splits: int = 0
     method: Literal["invariant"] = "invariant"
 
 

@@ -5,27 +5,25 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from fpverify.checker.exploration import MOST_STATES, explore_outputs
-from fpverify.claims.claim import BAD_SCORE, Observation, Output
+from fpverify.checker.exploration import MOST_STATES, Outcomes, explore_outputs
+from fpverify.claims.claim import BAD_SCORE, Observation
 from fpverify.claims.evidence import Evidence, Exploration
-from fpverify.engines import has_small_automaton
 from fpverify.engines.findings import Conclusion, Findings, Work
+from fpverify.engines.planning import has_small_automaton
 from fpverify.engines.probe import horizon
 from fpverify.engines.pumping import settle
 from fpverify.errors import LimitError
 from fpverify.languages import dfa
-from fpverify.languages.automaton import NONE, Automaton
+from fpverify.languages.automaton import NONE
 from fpverify.languages.paths import Paths
 from fpverify.model.words import spell
-
-Outcomes = list[tuple[tuple[Output, ...], Automaton]]
 
 _BYTES_PER_STATE = 400
 
 
 def _limits(findings: Findings) -> Iterator[int]:
     most = min(MOST_STATES, findings.memory // _BYTES_PER_STATE)
-    for limit in (2**14, 2**17, 2**20, 2**23, 2**26):
+    for limit in (2**14, 2**17, *[2**20] * (not has_small_automaton(findings.claim)), 2**23, 2**26):
         if limit > 2**17 and not has_small_automaton(findings.claim) and findings.conclusion():
             return
         yield min(limit, most)
@@ -91,7 +89,7 @@ def automaton(findings: Findings) -> Work:
             else [None, *[needed] * (needed is not None and needed <= 4096)]
         ):
             try:
-                outcomes = list(explore_outputs(claim, claim.classes, last, limit))
+                outcomes = explore_outputs(claim, claim.classes, last, limit)
                 if claim.question == "language":
                     _language(findings, outcomes, limit)
                 else:
@@ -110,9 +108,7 @@ def _bounded(findings: Findings, last: int, limit: int) -> Generator[float, None
     """Prove what can be within the limit, so that an `unknown` says more. Gives the length to try next."""
     try:
         while last < (findings.last_needed or 2**12):
-            _read_off(
-                findings, list(explore_outputs(findings.claim, findings.claim.classes, last, limit)), last
-            )
+            _read_off(findings, explore_outputs(findings.claim, findings.claim.classes, last, limit), last)
             last += last // 2
             yield 1
     except LimitError:

@@ -90,13 +90,14 @@ def find_invariant(
 ) -> tuple[Invariant, set[Observation]]:
     """Stops early, with an incomplete part, at the first observation that the claim rules out."""
     table = [[0] * claim.model.letters] if partition is None else partition.next.tolist()
-    part, observations = Invariant(first, last, table, [], solver), set()
+    splits = 0 if solver or len(table) * len(classes) > 4096 else min(6, 2 * claim.model.width)
+    part, observations = Invariant(first, last, table, [], solver, splits), set()
 
     def propose(automaton: Automaton, running: Running, terms: Array) -> Array:
         part.boxes.append(encode(boxes := fixed_point(automaton, running, terms)))
         return boxes
 
-    for observation in observe(claim, refine(claim, classes, part), propose, {}, limit):
+    for observation in observe(claim, refine(claim, classes, part), splits, propose, {}, limit):
         observations.add(observation)
         if claim.conflict(sorted(observations)):
             break

@@ -11,12 +11,13 @@ from fpverify.checker.check import check, establish, identical, outside
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict
-from fpverify.engines import polishing_time, search, solving
+from fpverify.engines import search, solving
 from fpverify.engines.automaton import automaton
 from fpverify.engines.enumeration import enumeration
 from fpverify.engines.findings import Conclusion, Findings, Work
 from fpverify.engines.invariants import invariants
 from fpverify.engines.learning import Learner
+from fpverify.engines.planning import has_small_automaton, polishing_time
 from fpverify.engines.probe import Letters
 from fpverify.engines.pumping import pumping
 from fpverify.engines.saturation import saturation
@@ -84,15 +85,18 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
         return result
     table = [
         (outputs, Task("enumeration", enumeration(findings), 0.0, 2)),
-        (pumps, Task("pumping", pumping(findings), 0.01)),
+        (pumps, Task("pumping", pumping(findings), 0.01, 0.4)),
         (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
         (
             outputs and constant,
             Task("invariant", invariants(findings), 0.02 if claim.question == "recognizes" else 0.2),
         ),
-        (outputs, Task("search", search.loops(findings), 0.04)),
+        (outputs, Task("search", search.loops(findings), 0.04, 1 if pumps else 0.3)),
         (not outputs, Task("search", search.bad_scores(findings), 0.01)),
-        (exploration.applies(claim), Task("automaton", automaton(findings), 0.05, 0.5)),
+        (
+            exploration.applies(claim),
+            Task("automaton", automaton(findings), 0.05, 0.02 if has_small_automaton(claim) else 0.5),
+        ),
         (outputs, Task("search", search.short_edits(findings), 0.2, 2)),
         (outputs, Task("search", search.long_edits(findings), 0.2)),
         (

@@ -99,17 +99,23 @@ def saturation(findings: Findings) -> Work:
         and all(m.arithmetic.accumulator.bits <= 8 for m in claim.models)
         and claim.question != "assumption"
     )
-    for count, exact in [(16, False), (64, False), (16, True), (256, False)]:
-        for end in horizons(claim)[:: 1 if count == 64 and not exact else 2] if small or not exact else []:
+    for count, splits, exact in [
+        (16, 0, False),
+        (64, 0, False),
+        (48, 6, False),
+        (16, 0, True),
+        (256, 0, False),
+    ]:
+        for end in horizons(claim)[:: 1 if count == 64 else 2] if small or not exact else []:
             findings.report(f"bounding every sum up to position {end:,} and beyond")
             first = 0 if claim.question == "assumption" else max(end, claim.first)
-            part = Saturation(first, grid(end, max(count, end.bit_length())), exact)
+            part = Saturation(first, grid(end, max(count, end.bit_length())), exact, splits)
             if _offer(findings, part):
                 yield 1
-                yield from _halve(findings, part) if exact else _lower(findings, part)
+                yield from _halve(findings, part) if exact or splits else _lower(findings, part)
                 if count > 16 or exact or (findings.bound or 0) <= findings.floor:
                     return
                 break
             yield 1
-        yield 8
+        yield 4
     raise LimitError("the bounds on long words leave the output open")

@@ -5,14 +5,14 @@ import time
 
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
-from fpverify.engines import NAMES, polishing_time
+from fpverify.engines.planning import NAMES, polishing_time
 from fpverify.errors import InputError, InternalError, quote, suggest
 from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import Limits, Progress, Workers, call
 
 _SECOND_WORKER_AFTER = 1.0
 _SECOND_WORKER_MEMORY = 2**29
-_GRACE_SECONDS = 1.5
+_GRACE_SECONDS = 1.2
 
 
 def cores() -> int:
@@ -25,7 +25,12 @@ def _quality(verdict: Verdict) -> tuple[object, ...]:
         return (False, reach, verdict.details.get("bound_at_least", 1))
     if verdict.verdict == "proved":
         return (True, -(verdict.bound or 0), bool(verdict.least))
-    return (True, -max((word.length for word in verdict.words), default=0), bool(verdict.shortest))
+    return (
+        True,
+        -max((word.length for word in verdict.words), default=0),
+        bool(verdict.shortest),
+        verdict.details.get("checked_up_to") or 0,
+    )
 
 
 def _better(old: Verdict, new: Verdict) -> Verdict:
@@ -68,7 +73,8 @@ def ask(
             if kind in ("partial", "result"):
                 best = _better(best, payload)
                 if best.verdict != "unknown":
-                    stop = min(stop, now + polishing_time(claim, limits.timeout or 1e9) + _GRACE_SECONDS)
+                    polish = 0 if _is_final(best) else polishing_time(claim, limits.timeout or 1e9)
+                    stop = min(stop, now + polish + _GRACE_SECONDS)
                 if _is_final(best) and (best.assumption != "unknown" or kind == "result"):
                     break
                 if (

@@ -37,7 +37,7 @@ def simulate(forward: Simulator, word: Word, steps: int, stepwise: bool = False)
     """
     model = forward.model
     runs = [(indices(loop, model.alphabet), count) for loop, count in _loops(word)]
-    whole = stepwise and word.length <= 4 * _WRITTEN_OUT
+    whole = stepwise and word.length <= 2 * _WRITTEN_OUT
     whole |= model.arithmetic.sum != "sequential" and bool(model.layers)
     allowed = limits.WORD_LENGTH if whole else 2**10
     loops = [len(loop) for loop, count in runs if count > 1]

@@ -18,6 +18,8 @@ Simulator = Forward[Numbers]
 
 _TABLE_SIZE = 2**21
 _PLAIN_ADDITIONS = 2**26
+_LEAST_STEP = 2**11
+"""A position costs about this many additions, however few are made there."""
 
 
 def simulator(model: Model) -> Simulator:
@@ -116,8 +118,8 @@ class Memory:
 class Trunk:
     """`loops` are lengths of blocks that may repeat, beyond the short ones that are always looked for.
 
-    With `stepwise`, every addition is made one by one unless there are over 2**26 in a layer; `leapt`
-    tells whether there were.
+    With `stepwise`, every addition is made one by one unless a layer has too many; `leapt` tells
+    whether one had.
     """
 
     def __init__(
@@ -136,7 +138,7 @@ class Trunk:
             memory = Memory(forward, layer, vectors, prefixes)
             heads = self._everywhere(memory) if inner else None
             lanes = len(distinct(items, *heads[:2])[0]) if heads else 1
-            if stepwise and lanes * len(tokens) * memory.values[0].size <= _PLAIN_ADDITIONS:
+            if stepwise and max(lanes * memory.values[0].size, _LEAST_STEP) * len(tokens) <= _PLAIN_ADDITIONS:
                 memory = Memory(forward, layer, vectors, Prefixes(model.arithmetic, items, ()))
                 heads = self._everywhere(memory) if inner else None
             else:

@@ -45,7 +45,7 @@ def _z3() -> Any:
 def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None) -> Answer:
     """Raises LimitError if Z3 gives no answer. `seconds` is a soft limit; the hard one is on the process."""
     z3, text = _z3(), query.text()
-    digest = hashlib.sha256(text.encode()).digest()
+    digest = hashlib.sha256("\n".join([*query.body, query.premises, query.goal]).encode()).digest()
     if digest in _unsatisfiable:
         return Answer(Status.UNSAT)
     solver = z3.Then(*_TACTICS).solver()

@@ -16,7 +16,7 @@ from fpverify.arithmetic.arrays import RANGE, Array, same
 from fpverify.arithmetic.bounds import Bounds
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers, Operations
-from fpverify.arithmetic.rounding import Rounder, all_values
+from fpverify.arithmetic.rounding import Rounder, all_values, quiet
 from fpverify.smt import text
 
 _TABLE_ENTRIES = 1024
@@ -66,6 +66,7 @@ class Term:
     name: str | None = None
 
 
+@quiet
 def _each(function: Callable[..., Term], *operands: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 

@@ -1,0 +1,108 @@
+"""Time the command line on the recorded cases in tests/data, one whole process each.
+
+Usage: python benchmarks/cases.py collapse|decoders|trained|wide [ROW...] [--timeout SECONDS]
+Exits 1 if a verdict contradicts the record.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+DATA = Path(__file__).parents[1] / "tests" / "data"
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def length(runs):
+    return sum(count * (1 if isinstance(part, str) else length(part)) for part, count in runs)
+
+
+def collapse_cases(folder):
+    for number, row in enumerate(rows(DATA / "collapse.jsonl"), 1):
+        path = folder / f"{number}.json"
+        path.write_text(json.dumps(row["model"]))
+
+        def judge(answer, row=row):
+            if answer["verdict"] == "refuted":
+                return "ok" if row.get("least_bound") is None else "WRONG"
+            if "least_bound" not in row:
+                return "ok" if answer["bound"] > 200 * ("differ" in row) else "WRONG"
+            if row["least_bound"] is None or answer["bound"] < row["least_bound"]:
+                return "WRONG"
+            return "ok" if answer["least"] and answer["bound"] == row["least_bound"] else "loose"
+
+        yield ["collapse", str(path)], judge
+
+
+def language_cases(kind):
+    for row in rows(DATA / kind / "index.jsonl"):
+
+        def judge(answer, row=row):
+            if answer["verdict"] == "proved":
+                return "WRONG" if "wrong_on" in row else "ok"
+            if "wrong_on" not in row:
+                return "WRONG" if row.get("holds") else "ok"
+            return "ok" if length(answer["words"][0]) <= length(row["wrong_on"]) else "loose"
+
+        flags = ["--format", row["format"]] if "format" in row else []
+        yield ["recognizes", str(DATA / kind / row["file"]), "--regex", row["regex"], *flags], judge
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["collapse", "decoders", "trained", "wide"])
+    parser.add_argument("rows", nargs="*", type=int)
+    parser.add_argument("--timeout", default="60")
+    arguments = parser.parse_args()
+    wrong = 0
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.kind == "wide":
+            cases = [
+                (
+                    ["collapse", "wide-overflow", "--memory", "1GiB"],
+                    lambda a: "ok" if a.get("bound") else "WRONG",
+                )
+            ]
+        else:
+            cases = (
+                collapse_cases(Path(folder))
+                if arguments.kind == "collapse"
+                else language_cases(arguments.kind)
+            )
+        for number, (command, judge) in enumerate(cases, 1):
+            if arguments.rows and number not in arguments.rows:
+                continue
+            began = time.monotonic()
+            flags = ["--json", "--timeout", arguments.timeout]
+            done = subprocess.run(
+                [sys.executable, "-m", "fpverify", *command, *flags], stdout=subprocess.PIPE
+            )
+            seconds = time.monotonic() - began
+            answer = json.loads(done.stdout or '{"verdict": "error"}')
+            result = {"unknown": "open", "error": "WRONG"}.get(answer["verdict"]) or judge(answer)
+            wrong += result == "WRONG"
+            shown = {
+                k: answer[k]
+                for k in ("bound", "least", "shortest", "checked_up_to", "assumption")
+                if k in answer
+            }
+            if command[0] == "recognizes" and "words" in answer:
+                shown["length"] = length(answer["words"][0])
+            print(
+                f"{number:3} {result:5} {seconds:5.1f} s  {answer['verdict']} by {answer.get('method')}",
+                shown,
+                flush=True,
+            )
+    print(f"largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10} MiB")
+    return int(wrong > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

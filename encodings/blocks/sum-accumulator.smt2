@@ -1,0 +1,20 @@
+; a sum in an accumulator
+; arithmetic: e4m3, rounding nearest-even, sequential sums in float16, plain softmax, dividing the weights
+; The block is defined for any inputs. On {'term': [16.0, 1.0, 1.0, 1.0]}, can it give other than 20.0?
+(set-logic QF_BVFP)
+(set-info :status unsat)
+(declare-const term0 (_ FloatingPoint 4 4))
+(declare-const term1 (_ FloatingPoint 4 4))
+(declare-const term2 (_ FloatingPoint 4 4))
+(declare-const term3 (_ FloatingPoint 4 4))
+(declare-const t4 (_ FloatingPoint 5 11)) (assert (= t4 ((_ to_fp 5 11) RNE term0)))
+(declare-const t5 (_ FloatingPoint 5 11)) (assert (= t5 ((_ to_fp 5 11) RNE term1)))
+(declare-const t6 (_ FloatingPoint 5 11)) (assert (= t6 ((_ to_fp 5 11) RNE term2)))
+(declare-const t7 (_ FloatingPoint 5 11)) (assert (= t7 ((_ to_fp 5 11) RNE term3)))
+(declare-const t8 (_ FloatingPoint 5 11)) (assert (= t8 (fp.add RNE t4 t5)))
+(declare-const t9 (_ FloatingPoint 5 11)) (assert (= t9 (fp.add RNE t8 t6)))
+(declare-const t10 (_ FloatingPoint 5 11)) (assert (= t10 (fp.add RNE t9 t7)))
+(declare-const t11 (_ FloatingPoint 4 4)) (assert (= t11 ((_ to_fp 4 4) RNE t10)))
+(assert (and (fp.eq term0 (fp #b0 #b1011 #b000)) (fp.eq term1 (fp #b0 #b0111 #b000)) (fp.eq term2 (fp #b0 #b0111 #b000)) (fp.eq term3 (fp #b0 #b0111 #b000))))
+(assert (not (fp.eq t11 (fp #b0 #b1011 #b010))))
+(check-sat)

@@ -1,0 +1,14 @@
+; a quotient is off by one relative rounding error and one underflow at most
+; unsat: it holds in all five rounding modes
+(set-logic QF_BVFP)
+(set-info :status unsat)
+(declare-const a (_ FloatingPoint 4 4))
+(declare-const b (_ FloatingPoint 4 4))
+(assert (and (fp.lt (fp #b0 #b0000 #b000) a (_ +oo 4 4)) (fp.lt (fp #b0 #b0000 #b000) b (_ +oo 4 4))))
+(assert (not (and
+  (=> (fp.lt ((_ to_fp 8 24) RNE (fp.div RNE a b)) (fp #b0 #b10000110 #b11100000000000000000000)) (fp.leq (fp.add RTP (fp.mul RTP (fp.div RTP ((_ to_fp 8 24) RNE a) ((_ to_fp 8 24) RNE b)) (fp #b0 #b01111110 #b11100000000000000000000)) (fp.neg (fp #b0 #b01110101 #b00000000000000000000000))) ((_ to_fp 8 24) RNE (fp.div RNE a b)) (fp.add RTN (fp.mul RTN (fp.div RTN ((_ to_fp 8 24) RNE a) ((_ to_fp 8 24) RNE b)) (fp #b0 #b01111111 #b00010000000000000000000)) (fp #b0 #b01110101 #b00000000000000000000000))))
+  (=> (fp.lt ((_ to_fp 8 24) RNA (fp.div RNA a b)) (fp #b0 #b10000110 #b11100000000000000000000)) (fp.leq (fp.add RTP (fp.mul RTP (fp.div RTP ((_ to_fp 8 24) RNA a) ((_ to_fp 8 24) RNA b)) (fp #b0 #b01111110 #b11100000000000000000000)) (fp.neg (fp #b0 #b01110101 #b00000000000000000000000))) ((_ to_fp 8 24) RNA (fp.div RNA a b)) (fp.add RTN (fp.mul RTN (fp.div RTN ((_ to_fp 8 24) RNA a) ((_ to_fp 8 24) RNA b)) (fp #b0 #b01111111 #b00010000000000000000000)) (fp #b0 #b01110101 #b00000000000000000000000))))
+  (=> (fp.lt ((_ to_fp 8 24) RTP (fp.div RTP a b)) (fp #b0 #b10000110 #b11100000000000000000000)) (fp.leq (fp.add RTP (fp.mul RTP (fp.div RTP ((_ to_fp 8 24) RTP a) ((_ to_fp 8 24) RTP b)) (fp #b0 #b01111110 #b11000000000000000000000)) (fp.neg (fp #b0 #b01110110 #b00000000000000000000000))) ((_ to_fp 8 24) RTP (fp.div RTP a b)) (fp.add RTN (fp.mul RTN (fp.div RTN ((_ to_fp 8 24) RTP a) ((_ to_fp 8 24) RTP b)) (fp #b0 #b01111111 #b00100000000000000000000)) (fp #b0 #b01110110 #b00000000000000000000000))))
+  (=> (fp.lt ((_ to_fp 8 24) RTN (fp.div RTN a b)) (fp #b0 #b10000110 #b11100000000000000000000)) (fp.leq (fp.add RTP (fp.mul RTP (fp.div RTP ((_ to_fp 8 24) RTN a) ((_ to_fp 8 24) RTN b)) (fp #b0 #b01111110 #b11000000000000000000000)) (fp.neg (fp #b0 #b01110110 #b00000000000000000000000))) ((_ to_fp 8 24) RTN (fp.div RTN a b)) (fp.add RTN (fp.mul RTN (fp.div RTN ((_ to_fp 8 24) RTN a) ((_ to_fp 8 24) RTN b)) (fp #b0 #b01111111 #b00100000000000000000000)) (fp #b0 #b01110110 #b00000000000000000000000))))
+  (=> (fp.lt ((_ to_fp 8 24) RTZ (fp.div RTZ a b)) (fp #b0 #b10000110 #b11100000000000000000000)) (fp.leq (fp.add RTP (fp.mul RTP (fp.div RTP ((_ to_fp 8 24) RTZ a) ((_ to_fp 8 24) RTZ b)) (fp #b0 #b01111110 #b11000000000000000000000)) (fp.neg (fp #b0 #b01110110 #b00000000000000000000000))) ((_ to_fp 8 24) RTZ (fp.div RTZ a b)) (fp.add RTN (fp.mul RTN (fp.div RTN ((_ to_fp 8 24) RTZ a) ((_ to_fp 8 24) RTZ b)) (fp #b0 #b01111111 #b00100000000000000000000)) (fp #b0 #b01110110 #b00000000000000000000000)))))))
+(check-sat)

@@ -1,0 +1,20 @@
+"""What a caller needs to know about the engines before they start. This module loads none of them."""
+
+from fpverify.claims.claim import Claim
+
+NAMES = ("auto", "smt", "search", "enumeration", "pumping", "saturation", "invariant", "automaton")
+
+
+def has_small_automaton(claim: Claim) -> bool:
+    """Whether exact exploration is likely to finish: one narrow layer of sequential sums in a small format."""
+    return all(
+        len(m.layers) == 1
+        and m.arithmetic.sum == "sequential"
+        and m.arithmetic.accumulator.bits * m.width <= 20
+        for m in claim.models
+    )
+
+
+def polishing_time(claim: Claim, timeout: float) -> float:
+    """How long to look for a smaller bound or a shorter witness once there is a verdict."""
+    return min(timeout, 1200) / (2 if has_small_automaton(claim) else 20)

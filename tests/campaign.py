@@ -1,0 +1,233 @@
+"""The soundness campaign: random small decoders, each engine alone, and every verdict held against the rest.
+
+Usage: python tests/campaign.py [--decoders 2000] [--seed 0] [--jobs 2]
+
+For each decoder, one question is put to every engine. Verdicts are compared with each other, with every
+short word on the MPFR reference, and with long words on the simulator. Certificates go through JSON and are
+checked again.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import re
+import sys
+from collections import Counter
+
+import numpy as np
+from helpers import HERE, decide, model_of, random_model
+from reference import ROUNDINGS, Reference
+
+import fpverify
+from fpverify.checker.audit import names
+from fpverify.claims.claim import Claim
+from fpverify.engines.planning import NAMES
+from fpverify.languages.dfa import Dfa
+from fpverify.simulator.batch import Batch
+from fpverify.simulator.trace import non_finite_score
+from fpverify.simulator.trunk import Trunk, simulator
+
+QUESTIONS = [
+    "collapse",
+    "collapse",
+    "collapse",
+    "bounded",
+    "recognizes",
+    "language",
+    "equivalent",
+    "assumption",
+]
+
+
+class Trial:
+    def __init__(self, seed):
+        self.random = random = np.random.default_rng([seed, 1])
+        self.data = [random_model(seed)]
+        self.kind, model = QUESTIONS[seed % len(QUESTIONS)], model_of(self.data[0])
+        asked = {"steps": int(random.choice([1, 1, 2, 3]))}
+        if random.random() < 0.2:
+            asked["inputs"] = str(random.choice(["a.*", "(..)*", "a*b*", ".*a.", "(ab)*a?"]))
+        if self.kind == "bounded":
+            asked |= {"bound": int(random.integers(1, 4)), "up_to": 4}
+        elif self.kind == "recognizes":
+            learnt = decide(Claim("language", model, **asked, up_to=3), "enumeration", 1)
+            regexes = ["(?!)", ".*", ".+", ".*a", ".{3,}", learnt.details.get("regex") or ""]
+            asked["regex"] = max(regexes, key=lambda r: self.agreement(r, asked["steps"]))
+        elif self.kind == "equivalent":
+            change = (
+                {"rounding": str(random.choice(ROUNDINGS))}
+                if random.random() < 0.5
+                else {"accumulator": "e6m6"}
+            )
+            self.data.append(self.data[0] | {"arithmetic": self.data[0]["arithmetic"] | change})
+            asked["other"] = model_of(self.data[1])
+        elif self.kind == "assumption":
+            asked["over"] = "reachable"
+        self.claim = Claim("collapse" if self.kind == "bounded" else self.kind, model, **asked)
+        self.references = [Reference(data) for data in self.data]
+        self.sample = [(w, o) for w, o in (*self.short_words(), *self.long_words()) if self.speaks_of(w)]
+
+    def agreement(self, regex, steps):
+        reference = Reference(self.data[0])
+        return sum(
+            bool(re.fullmatch(regex, "".join(w))) == ("<eos>" in reference.output(w, steps))
+            for w in reference.words(0, 3)
+        )
+
+    def speaks_of(self, word):
+        limit = len(word) if self.claim.up_to is None else self.claim.up_to
+        return len(word) <= limit and re.fullmatch(self.claim.inputs or ".*", word)
+
+    def on_reference(self, word):
+        if self.kind == "assumption":
+            return self.references[0].scores_are_finite(tuple(word), self.claim.steps)
+        return tuple(reference.output(tuple(word), self.claim.steps) for reference in self.references)
+
+    def short_words(self):
+        longest = {1: 12, 2: 5, 3: 4}[self.claim.model.letters]
+        return [("".join(word), self.on_reference(word)) for word in self.references[0].words(0, longest)]
+
+    def on_simulator(self, words):
+        """Words of one length, by the plain batched forward pass."""
+        outputs = []
+        for model in self.claim.models:
+            tokens, _ = Batch.start(simulator(model), len(words)).extend(words).generate(self.claim.steps)
+            outputs.append([names(model, row) for row in tokens.tolist()])
+        results = list(zip(*outputs))
+        if self.kind == "assumption":
+            tails = [[*model.closing, *[t for t in row if t >= 0][:-1]] for row in tokens.tolist()]
+            inputs = [np.array([*model.opening, *word, *tail]) for word, tail in zip(words, tails)]
+            results = [non_finite_score(Trunk(simulator(model), x)) is None for x in inputs]
+        return [("".join(model.alphabet[c] for c in word), result) for word, result in zip(words, results)]
+
+    def random_words(self, length, count):
+        letters = self.claim.model.letters
+        odds = self.random.dirichlet([0.4] * letters, count)
+        words = np.array([self.random.choice(letters, length, p=p) for p in odds])
+        for word in words[::2]:
+            cut = self.random.integers(length + 1)
+            word[cut:-1] = np.resize(
+                self.random.integers(letters, size=self.random.integers(1, 3)), len(word[cut:-1])
+            )
+        return words
+
+    def long_words(self):
+        count = 4 if self.kind == "assumption" else 16
+        return [x for n in (7, 10, 15, 24, 41, 90) for x in self.on_simulator(self.random_words(n, count))]
+
+    def failures(self, verdict, sample):
+        """The sampled words that contradict the claim, as the verdict states it."""
+        if verdict.question == "collapse":
+            seen = {}
+            return [w for w, o in sample if len(w) >= verdict.bound and seen.setdefault(w[-1], o) != o]
+        if self.kind == "assumption":
+            return [word for word, finite in sample if not finite]
+        if self.kind == "equivalent":
+            return [word for word, (one, other) in sample if one != other]
+        if self.kind == "recognizes":
+            return [w for w, (o,) in sample if ("<eos>" in o) != bool(re.fullmatch(self.claim.regex, w))]
+        dfa = Dfa(**verdict.details["dfa"])
+        ends = [
+            list(itertools.accumulate(w, lambda s, c: dfa.next[s][c], initial=dfa.start))[-1]
+            for w, _ in sample
+        ]
+        return [w for (w, (o,)), end in zip(sample, ends) if ("<eos>" in o) != (end in dfa.accepting)]
+
+    def member(self, word):
+        letters = "".join(word)
+        if len(letters) <= 24:
+            return letters, self.on_reference(letters)
+        return self.on_simulator(np.array([[self.claim.model.alphabet.index(c) for c in letters]]))[0]
+
+    def objections(self, verdict):
+        if verdict.verdict == "unknown":
+            reach = verdict.checked_up_to
+            if reach is not None and self.failures(
+                verdict, [(w, o) for w, o in self.sample if len(w) <= reach]
+            ):
+                yield "a word fails below checked_up_to"
+            return
+        if not fpverify.check(json.loads(json.dumps(verdict.certificate())), **HERE):
+            yield "its certificate is invalid"
+        if verdict.verdict == "proved":
+            lengths = [verdict.bound + i for i in (0, 1, 2) if verdict.bound < 250] if verdict.bound else []
+            near = [
+                x
+                for n in lengths
+                for x in self.on_simulator(self.random_words(n, 12))
+                if self.speaks_of(x[0])
+            ]
+            if failing := self.failures(verdict, [*self.sample, *near]):
+                yield f"it is proved, but {failing[0]!r} fails"
+        elif verdict.families:
+            for family, output in zip(verdict.families, verdict.outputs):
+                members = (family.member(family.start + k) for k in (0, 1, 2, 17, 64))
+                if any(self.member(word)[1] != (output,) for word in members if word.length < 400):
+                    yield f"a member of {family} gives another output"
+        elif max(word.length for word in verdict.words) < 400:
+            if not self.failures(verdict, [self.member(word) for word in verdict.words]):
+                yield "its witness does not fail"
+            if verdict.shortest and any(
+                len(w) < verdict.words[0].length for w in self.failures(verdict, self.sample)
+            ):
+                yield "a shorter word fails"
+
+    def disagreements(self, verdicts):
+        decided = [v for v in verdicts.values() if v.verdict != "unknown"]
+        if len({v.verdict for v in decided}) > 1:
+            yield "one engine proves what another refutes"
+        proved = [v for v in decided if v.verdict == "proved"]
+        floors = [v.bound for v in proved if v.least] + [
+            v.details.get("bound_at_least", 1) for v in verdicts.values()
+        ]
+        if any(v.bound is not None and v.bound < max(floors) for v in proved):
+            yield "one engine's bound is below another's least"
+        if len({json.dumps(v.details.get("dfa")) for v in proved}) > 1:
+            yield "two engines find different languages"
+        if len({v.words[0].length for v in decided if v.shortest}) > 1:
+            yield "two engines find different shortest lengths"
+
+
+def examine(seed, seconds=0.15):
+    """How many verdicts each engine reached on one decoder, and what is wrong with them."""
+    trial = Trial(seed)
+    with_solver = trial.kind == "bounded" or seed % 5 == 0
+    verdicts = {
+        e: decide(trial.claim, e, seconds) for e in NAMES if e != "auto" and (e != "smt" or with_solver)
+    }
+    problems = [
+        f"{engine}: {text}" for engine, verdict in verdicts.items() for text in trial.objections(verdict)
+    ]
+    problems += trial.disagreements(verdicts)
+    counts = Counter((engine, verdict.verdict) for engine, verdict in verdicts.items())
+    return counts, [f"seed {seed}, {trial.kind}: {problem}" for problem in problems]
+
+
+def guarded(seed):
+    try:
+        return examine(seed)
+    except Exception as error:
+        return Counter(), [f"seed {seed}: {type(error).__name__}: {error}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--decoders", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    totals, failed, seeds = Counter(), 0, range(arguments.seed, arguments.seed + arguments.decoders)
+    with multiprocessing.get_context("spawn").Pool(arguments.jobs, maxtasksperchild=100) as pool:
+        for done, (counts, problems) in enumerate(pool.imap_unordered(guarded, seeds), 1):
+            totals, failed = totals + counts, failed + bool(problems)
+            for line in problems + [f"{done} decoders, {failed} with a disagreement"] * (done % 100 == 0):
+                print(line, flush=True)
+    for engine in NAMES[1:]:
+        print(f"{engine:12}", *(f"{totals[engine, v]:5} {v}" for v in ("proved", "refuted", "unknown")))
+    print(f"{arguments.decoders} decoders, {failed} with a disagreement")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

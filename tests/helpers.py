@@ -1,0 +1,124 @@
+"""Decoders and shorthands for the tests."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+from reference import ROUNDINGS, fields
+
+import fpverify
+from fpverify.engines.findings import Findings
+from fpverify.engines.portfolio import Decision
+from fpverify.model.file import read_model
+
+DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).parents[1]
+HERE = {"timeout": None, "memory": None}
+"""Run a question in this process. Only for those that are sure to end."""
+
+
+def rows(name):
+    return [json.loads(line) for line in (DATA / name).read_text().splitlines()]
+
+
+def example(name, **arithmetic):
+    return fpverify.Decoder.load(name, **arithmetic).to_json()
+
+
+def equal(a, b):
+    return np.array_equal(np.asarray(a, float), np.asarray(b, float), equal_nan=True)
+
+
+def decide(claim, engine="auto", seconds=60.0, polish=None):
+    """In this process, with a soft limit on time."""
+    decision = Decision(
+        Findings(claim.validated(), 2**27, time.monotonic() + seconds), engine, lambda _: None
+    )
+    decision.polish = decision.polish if polish is None else polish
+    return decision.decide(lane="second")
+
+
+def one_head(arithmetic, keys, values, threshold, query=1, **more):
+    """One layer over a, b, <sep>: each token has a score and a value, and <eos> wins above a threshold."""
+    return {
+        "version": 1,
+        "alphabet": ["a", "b"],
+        "special": ["<sep>", "<eos>"],
+        "separator": "<sep>",
+        "accept": ["<eos>"],
+        "arithmetic": arithmetic,
+        "embedding": [[k, v, 0] for k, v in zip([*keys, 0], [*values, 0])],
+        "layers": [
+            {
+                "query": {"weight": [[0, 0, 0]], "bias": [query]},
+                "key": {"weight": [[1, 0, 0]]},
+                "value": {"weight": [[0, 0, 0], [0, 0, 0], [0, 1, 0]]},
+            }
+        ],
+        "unembedding": {"weight": [[0, 0, 0]] * 3 + [[0, 0, 1]], "bias": [-8, -8, threshold, 0]},
+        **more,
+    }
+
+
+def random_model(
+    seed, formats=("e2m2", "e3m2", "e2m3", "e3m3", "e4m2", "e4m3", "e5m2"), depths=(0, 1, 1, 1, 2, 2), **fixed
+):
+    """The JSON of a small decoder. Every setting and optional part occurs, and now and then an extreme weight."""
+    random = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[random.integers(len(options))]
+
+    spread, wild = pick([0.5, 1, 1, 2]), pick([0, 0, 0, 0.04])
+
+    def numbers(*shape, scale=1.0):
+        result = (np.round(random.normal(size=shape) * scale * spread * 8) / 8).astype(object)
+        result[random.random(shape) < 0.15] = 0.0
+        result[random.random(shape) < wild] = pick([3.0, -3.0, 12.0, -12.0, "-inf", "inf"])
+        return result.tolist()
+
+    def affine(outputs, inputs, scale=1.0):
+        bias = {"bias": numbers(outputs, scale=0.3)} if random.random() < 0.7 else {}
+        return {"weight": numbers(outputs, inputs, scale=scale / inputs**0.5), **bias}
+
+    name = pick(formats)
+    exponent, mantissa = fields(name)
+    wider = f"e{min(8, exponent + pick([0, 1]))}m{min(23, mantissa + pick([0, 1, 2]))}"
+    arithmetic = {
+        "format": name,
+        "rounding": pick([*ROUNDINGS, "up"]),
+        "sum": pick(["sequential", "sequential", "sequential", "pairwise", "exact"]),
+        "accumulator": pick([name, name, wider]),
+        "softmax": pick(["plain", "shifted"]),
+        "divide": pick(["weights", "weights", "output"]),
+    }
+    alphabet, width, layers = pick([["a"], *[["a", "b"]] * 6, ["a", "b", "c"]]), pick([1, 2, 2, 3]), []
+    for _ in range(pick(depths)):
+        heads = pick([1, 1, 2])
+        inner, mixes = heads * pick([1, 2]), width % heads or random.random() < 0.3
+        layer = {"heads": heads, "query": affine(inner, width, 0.6), "key": affine(inner, width, 0.6)}
+        layer["value"] = affine(heads if mixes else width, width)
+        layer |= {"output": affine(width, heads)} if mixes else {}
+        layer |= {"scale": pick([0.5, 0.75, -1])} if random.random() < 0.3 else {}
+        layer |= {"ffn": [affine(2, width), affine(width, 2)]} if random.random() < 0.5 else {}
+        layers.append(layer)
+    model = {
+        "version": 1,
+        "alphabet": alphabet,
+        "special": ["<s>", "<eos>"],
+        "accept": ["<eos>"],
+        "arithmetic": arithmetic | fixed,
+        "embedding": numbers(len(alphabet) + 2, width),
+        "layers": layers,
+        "unembedding": affine(len(alphabet) + 2, width),
+    }
+    model |= {"start": "<s>"} if random.random() < 0.3 else {}
+    model |= {"separator": "<s>"} if random.random() < 0.6 else {}
+    return model | (
+        {"positions": numbers(pick([1, 2, 3]), width, scale=0.5)} if random.random() < 0.3 else {}
+    )
+
+
+def model_of(data, **arithmetic):
+    return read_model(data | {"arithmetic": data["arithmetic"] | arithmetic})

@@ -1,0 +1,128 @@
+"""The FPSort encoding against the MPFR reference, and the generated files against the generator."""
+
+import re
+
+import numpy as np
+import pytest
+import z3
+from helpers import HERE, ROOT, decide, model_of, random_model
+from reference import Reference
+
+import fpverify
+from fpverify import catalogue
+from fpverify.checker.unrolling import Unrolled
+from fpverify.claims.claim import Claim
+from fpverify.errors import EvidenceError
+from fpverify.smt import text
+from fpverify.smt.solver import Status, discharge, solve
+
+SMALL = ("e2m2", "e3m2", "e2m3", "e4m2", "e4m3", "e5m2")
+
+
+def answer(source):
+    solver = z3.Solver(ctx=z3.Context())
+    solver.from_string(source)
+    return str(solver.check())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_encoding_generates_what_the_reference_does(seed):
+    data, random = random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), np.random.default_rng(seed)
+    claim = Claim("recognizes", model_of(data), regex="", steps=2)
+    unrolled = Unrolled(claim, claim.classes, 0, 3)
+    (word,), (decoding,) = unrolled.words, unrolled.decodings
+    for length in (int(random.integers(3)), 3):
+        letters = random.integers(claim.model.letters, size=3)
+        output = Reference(data).output([data["alphabet"][c] for c in letters[:length]], 2)
+        pinned = text.all_of([word.length[length], *(choice[c] for choice, c in zip(word.letter, letters))])
+        wrong = text.any_of(
+            text.negate(c) if (name,) == output[step : step + 1] else c
+            for step, tokens in enumerate(decoding.output)
+            for name, c in tokens.items()
+        )
+        assert unrolled.solve(text.all_of([pinned, wrong])) is None
+        assert unrolled.solve(pinned) is not None
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_bounded_verdicts_agree_with_enumeration(seed):
+    data, steps, bound = random_model(1000 + seed, SMALL), 1 + seed % 4 // 3, 1 + seed % 3
+    reference, outputs = Reference(data), {}
+    for word in reference.words(bound, 3):
+        outputs.setdefault(word[-1], set()).add(reference.output(word, steps))
+    truth = "proved" if all(len(some) == 1 for some in outputs.values()) else "refuted"
+    for engine in ("smt", "enumeration"):
+        assert (
+            decide(Claim("collapse", model_of(data), bound=bound, up_to=3, steps=steps), engine).verdict
+            == truth
+        )
+
+
+def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right():
+    data = random_model(5, ("float32",), depths=(1,), softmax="plain")
+    claim = Claim("recognizes", model_of(data), regex="")
+    unrolled = Unrolled(claim, claim.classes, 0, 0)
+    ops = unrolled.forwards[0].ops
+    x = ops.variable("x")
+    y = ops.write(ops.exp(np.array(x)).item())
+    at = f"(= {x.name} {text.literal(1.25, claim.model.arithmetic.format)})"
+    right = text.literal(Reference(data).op("exp", 1.25), claim.model.arithmetic.format)
+    assert (
+        solve(text.Query("", (), tuple(unrolled.script.lines), f"(and {at} (not (= {y} {right})))")).status
+        is Status.SAT
+    )
+    assert unrolled.solve(f"(and {at} (not (= {y} {right})))") is None
+
+
+ENTRIES = list(catalogue.entries())
+
+
+def test_the_folder_holds_exactly_the_generated_files():
+    present = {
+        path.relative_to(ROOT / "encodings").as_posix()
+        for path in (ROOT / "encodings").rglob("*")
+        if path.is_file()
+    }
+    assert present == {"README.md", *(name for name, _, _ in ENTRIES)}
+
+
+@pytest.mark.parametrize(("name", "query", "status"), ENTRIES, ids=[name for name, _, _ in ENTRIES])
+def test_a_generated_file_is_current_and_gives_its_answer(name, query, status):
+    source = (ROOT / "encodings" / name).read_text()
+    assert source == query.text(status), "run: python -m fpverify.catalogue encodings"
+    assert answer(source) == status
+    if status == "unsat":
+        discharge(query)
+
+
+def test_a_false_obligation_is_not_discharged():
+    with pytest.raises(EvidenceError, match="refutes"):
+        discharge(text.Query("false", (), ("(declare-const p Bool)",), "p"))
+
+
+@pytest.mark.parametrize(
+    ("question", "arithmetic", "parameters", "status"),
+    [
+        ("collapse", {}, {"bound": 2, "up_to": 4}, "sat"),
+        ("collapse", {}, {"bound": 2, "up_to": 4, "inputs": "a+"}, "unsat"),
+        ("collapse", {}, {}, "sat"),
+        ("collapse", {"rounding": "up"}, {}, "unsat"),
+        ("assumption", {}, {"over": "finite"}, "unsat"),
+    ],
+)
+def test_exported_queries_give_the_verdicts_answer(tmp_path, question, arithmetic, parameters, status):
+    verdict = getattr(fpverify, question)(
+        fpverify.Decoder.load("majority", **arithmetic), **parameters, **HERE
+    )
+    fpverify.export_smtlib(verdict, tmp_path / "all.smt2", **HERE)
+    fpverify.export_smtlib(verdict, tmp_path, **HERE)
+    assert {answer(path.read_text()) for path in tmp_path.iterdir()} == {status}
+
+
+def test_token_names_stay_text_in_smtlib(tmp_path):
+    data = fpverify.Decoder.load("majority").to_json() | {"alphabet": ["x\n(assert false)", '|"\r)\u2028;']}
+    verdict = fpverify.collapse(fpverify.Decoder.from_json(data), bound=2, up_to=3, engine="smt", **HERE)
+    fpverify.export_smtlib(verdict, tmp_path / "q.smt2", **HERE)
+    source = (tmp_path / "q.smt2").read_text()
+    assert answer(source) == "sat"
+    assert not re.search(r"^[^;\n]*assert false", source, re.MULTILINE)

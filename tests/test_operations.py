@@ -1,0 +1,150 @@
+"""Every operation against MPFR, in the simulator and as a Z3 circuit. `--bits 8` widens the formats."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+import reference
+from helpers import equal
+from reference import ROUNDINGS, Reference, values_of
+
+from fpverify.arithmetic.formats import Arithmetic, Format
+from fpverify.arithmetic.operations import Numbers
+from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
+from fpverify.smt import text
+from fpverify.smt.solver import Status, solve
+from fpverify.smt.terms import Script, Terms
+
+BINARY = {
+    "add": lambda ops, a, b: ops.add(a, b),
+    "sub": lambda ops, a, b: ops.sub(a, b),
+    "mul": lambda ops, a, b: ops.mul(a, b),
+    "div": lambda ops, a, b: ops.div(a, b),
+    "max": lambda ops, a, b: ops.max(np.stack([a, b])),
+}
+
+
+@functools.cache
+def oracle(operation, name, mode):
+    values = values_of(name)
+    if operation == "exp":
+        return np.array([reference.apply("exp", name, mode, a) for a in values])
+    if operation == "relu":
+        return np.array([0.0 if a < 0 else a for a in values])
+    if operation == "max":
+        return np.array([[math.nan if a != a or b != b else max(a, b) for b in values] for a in values])
+    return np.array([[reference.apply(operation, name, mode, a, b) for b in values] for a in values])
+
+
+def by_cases(x, name, results):
+    """The entry of `results` for x, as a decision tree over its order, with -0 before +0."""
+    values, target = values_of(name), Format.parse(name)
+    order = sorted(range(len(values) - 1), key=lambda i: (values[i], math.copysign(1, values[i])))
+
+    def tree(some):
+        if len({results[i] for i in some}) == 1:
+            return results[some[0]]
+        middle = values[some[len(some) // 2]]
+        below = (
+            f"(fp.isNegative {x})"
+            if len(some) == len(order)
+            else f"(fp.lt {x} {text.literal(middle, target)})"
+        )
+        return f"(ite {below} {tree(some[: len(some) // 2])} {tree(some[len(some) // 2 :])})"
+
+    return f"(ite (fp.isNaN {x}) {results[-1]} {tree(order)})"
+
+
+def circuit_differs(name, settings, build, table):
+    """Ask Z3, with the operands left free, for any on which the circuit is not the table."""
+    target, script = Format.parse(name), Script()
+    ops = Terms(Arithmetic.parse({"format": name, **settings}), script)
+    operands = [ops.variable("x") for _ in range(table.ndim)]
+    got = ops.write(build(ops, *map(np.array, operands)).item())
+
+    def expected(part, variables):
+        if not variables:
+            return text.literal(float(part), target)
+        return by_cases(variables[0].name, name, [expected(row, variables[1:]) for row in part])
+
+    want = script.define(text.sort(target), expected(table, operands))
+    goal = f"(not (or (= {got} {want}) (fp.eq {got} {want})))"
+    return solve(text.Query("test", (), tuple(script.lines), goal)).status is Status.SAT
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+@pytest.mark.parametrize("operation", [*BINARY, "exp", "relu"])
+def test_every_operand(small_format, mode, operation):
+    values, table = np.array(values_of(small_format)), oracle(operation, small_format, mode)
+    build = BINARY.get(operation) or (lambda ops, x: getattr(ops, operation)(x))
+    numbers = Numbers(Arithmetic.parse({"format": small_format, "rounding": mode}))
+    assert equal(build(numbers, *np.meshgrid(*[values] * table.ndim, indexing="ij")), table)
+    assert not circuit_differs(small_format, {"rounding": mode}, build, table)
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+@pytest.mark.parametrize(
+    "settings", [{"sum": "exact"}, {"accumulator": "e6m6"}, {"accumulator": "bfloat16"}], ids=str
+)
+def test_every_sum_of_two_through_a_wider_format(small_format, mode, settings):
+    arithmetic = {"format": small_format, "rounding": mode, **settings}
+    summer, values = (
+        Reference({"arithmetic": arithmetic, "alphabet": [], "special": []}),
+        values_of(small_format),
+    )
+    table = np.array([[summer.sum([a, b]) for b in values] for a in values])
+    assert equal(
+        Numbers(Arithmetic.parse(arithmetic)).sum(np.array(np.meshgrid(values, values, indexing="ij"))), table
+    )
+    assert not circuit_differs(small_format, arithmetic, lambda ops, a, b: ops.sum(np.stack([a, b])), table)
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+def test_addition_where_the_exponent_is_wider_than_the_significand(mode):
+    assert not circuit_differs("e4m2", {"rounding": mode}, BINARY["add"], oracle("add", "e4m2", mode))
+
+
+def test_the_circuit_comparison_notices_one_wrong_entry():
+    table = oracle("mul", "e2m2", "up").copy()
+    table[9, 7] = -table[9, 7]
+    assert circuit_differs("e2m2", {"rounding": "up"}, BINARY["mul"], table)
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+@pytest.mark.parametrize("name", ["e5m2", "e8m2", "e2m23", "e6m12", "float16", "bfloat16", "float32"])
+def test_random_operands_of_wide_formats(name, mode):
+    target, random = Format.parse(name), np.random.default_rng(0)
+    a, b = from_bits(random.integers(2**target.bits, size=(2, 600)), target)
+    with np.errstate(all="ignore"):
+        b[::2] = round_weights(a[::2] * random.choice([-1, 1, 2.0**-target.mantissa_bits / 2], 300), target)
+    small = round_weights(random.normal(size=600) * 2.0 ** random.integers(-30, 7, 600), target)
+    rounder = Rounder(target, mode)
+    for operation in ("add", "mul", "div"):
+        expected = [reference.apply(operation, name, mode, x, y) for x, y in zip(a.tolist(), b.tolist())]
+        assert equal(getattr(rounder, operation)(a, b), expected)
+    for x in (a, small):
+        assert equal(rounder.exp(x), [reference.apply("exp", name, mode, v) for v in x.tolist()])
+
+
+@pytest.mark.parametrize("mode", ["nearest-even", "up"])
+def test_exp_of_every_float16(mode):
+    values = all_values(Format.parse("float16"))
+    expected = [reference.apply("exp", "float16", mode, x) for x in values.tolist()]
+    assert equal(Rounder(Format.parse("float16"), mode).exp(values), expected)
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+def test_exp_next_to_a_rounding_boundary(mode):
+    """exp(k/2**24) is within 2**-45 of a float32 value or midpoint, too close for the float64 estimate."""
+    arguments = [k * 2.0**-24 for k in range(-4, 5)]
+    expected = [reference.apply("exp", "float32", mode, x) for x in arguments]
+    assert equal(Rounder(Format.parse("float32"), mode).exp(np.array(arguments)), expected)
+
+
+def test_weights_are_rounded_once():
+    just_above_a_tie = 1 + 2.0**-11 + 2.0**-40
+    values = np.array([just_above_a_tie, 65519.99, 65520, 1e308, 2.0**-25, 5e-324])
+    assert equal(
+        round_weights(values, Format.parse("float16")), [1 + 2.0**-10, 65504, math.inf, math.inf, 0, 0]
+    )
