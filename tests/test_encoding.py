@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import z3
-from helpers import HERE, ROOT, decide, model_of, random_model
+from helpers import HERE, ROOT, decide, model_of, one_head, random_model
 from reference import Reference
 
 import fpverify
@@ -13,8 +13,9 @@ from fpverify import catalogue
 from fpverify.checker.unrolling import Unrolled
 from fpverify.claims.claim import Claim
 from fpverify.errors import EvidenceError
+from fpverify.model.words import spell
 from fpverify.smt import text
-from fpverify.smt.solver import Status, discharge, solve
+from fpverify.smt.solver import discharge
 
 SMALL = ("e2m2", "e3m2", "e2m3", "e4m2", "e4m3", "e5m2")
 
@@ -29,12 +30,12 @@ def answer(source):
 def test_the_encoding_generates_what_the_reference_does(seed):
     data, random = random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), np.random.default_rng(seed)
     claim = Claim("recognizes", model_of(data), regex="", steps=2)
-    unrolled = Unrolled(claim, claim.classes, 0, 3)
+    unrolled = Unrolled(claim, claim.classes, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 8)
     (word,), (decoding,) = unrolled.words, unrolled.decodings
     for length in (int(random.integers(3)), 3):
         letters = random.integers(claim.model.letters, size=3)
         output = Reference(data).output([data["alphabet"][c] for c in letters[:length]], 2)
-        pinned = text.all_of([word.length[length], *(choice[c] for choice, c in zip(word.letter, letters))])
+        pinned, _ = unrolled.evaluate(text.all_of(word.fixing(dict(zip(word.variables, [length, *letters])))))
         wrong = text.any_of(
             text.negate(c) if (name,) == output[step : step + 1] else c
             for step, tokens in enumerate(decoding.output)
@@ -58,20 +59,23 @@ def test_bounded_verdicts_agree_with_enumeration(seed):
         )
 
 
-def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right():
-    data = random_model(5, ("float32",), depths=(1,), softmax="plain")
-    claim = Claim("recognizes", model_of(data), regex="")
-    unrolled = Unrolled(claim, claim.classes, 0, 0)
-    ops = unrolled.forwards[0].ops
-    x = ops.variable("x")
-    y = ops.write(ops.exp(np.array(x)).item())
-    at = f"(= {x.name} {text.literal(1.25, claim.model.arithmetic.format)})"
-    right = text.literal(Reference(data).op("exp", 1.25), claim.model.arithmetic.format)
-    assert (
-        solve(text.Query("", (), tuple(unrolled.script.lines), f"(and {at} (not (= {y} {right})))")).status
-        is Status.SAT
-    )
-    assert unrolled.solve(f"(and {at} (not (= {y} {right})))") is None
+@pytest.mark.parametrize("bound", [2, 3])
+def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right(monkeypatch, bound):
+    """The second layer's terms are exp(0.25) and its like, which the first bounds leave open."""
+    monkeypatch.setattr("fpverify.smt.values._VALUE_PAIRS", 0)
+    data = one_head({"format": "e5m6"}, [0, 0, 0], [1, 0, 0], 0.44)
+    data["layers"].append(data["layers"][0] | {"key": {"weight": [[0, 0, 1]]}})
+    reference = Reference(data)
+    accepted = [
+        spell([data["alphabet"].index(c) for c in w], "ab")
+        for w in reference.words(0, bound)
+        if reference.output(w) == ("<eos>",)
+    ]
+    for words, holds in ((accepted, True), (accepted[1:], False)):
+        claim = Claim("recognizes", model_of(data), words=tuple(words))
+        unrolled = Unrolled(claim, claim.classes, 0, bound)
+        assert unrolled.forwards[0].ops.values.relaxed
+        assert (unrolled.find({}) is None) == holds
 
 
 ENTRIES = list(catalogue.entries())

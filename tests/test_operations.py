@@ -13,8 +13,9 @@ from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers
 from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
 from fpverify.smt import text
+from fpverify.smt.script import Script
 from fpverify.smt.solver import Status, solve
-from fpverify.smt.terms import Script, Terms
+from fpverify.smt.terms import Terms
 
 BINARY = {
     "add": lambda ops, a, b: ops.add(a, b),
@@ -56,17 +57,17 @@ def by_cases(x, name, results):
     return f"(ite (fp.isNaN {x}) {results[-1]} {tree(order)})"
 
 
-def circuit_differs(name, settings, build, table):
+def circuit_differs(name, settings, build, table, lowered=False):
     """Ask Z3, with the operands left free, for any on which the circuit is not the table."""
     target, script = Format.parse(name), Script()
-    ops = Terms(Arithmetic.parse({"format": name, **settings}), script)
+    ops = Terms(Arithmetic.parse({"format": name, **settings}), script, lowered)
     operands = [ops.variable("x") for _ in range(table.ndim)]
     got = ops.write(build(ops, *map(np.array, operands)).item())
 
     def expected(part, variables):
         if not variables:
             return text.literal(float(part), target)
-        return by_cases(variables[0].name, name, [expected(row, variables[1:]) for row in part])
+        return by_cases(ops.write(variables[0]), name, [expected(row, variables[1:]) for row in part])
 
     want = script.define(text.sort(target), expected(table, operands))
     goal = f"(not (or (= {got} {want}) (fp.eq {got} {want})))"
@@ -81,6 +82,9 @@ def test_every_operand(small_format, mode, operation):
     numbers = Numbers(Arithmetic.parse({"format": small_format, "rounding": mode}))
     assert equal(build(numbers, *np.meshgrid(*[values] * table.ndim, indexing="ij")), table)
     assert not circuit_differs(small_format, {"rounding": mode}, build, table)
+    if operation == "div":  # a ladder has one zero, and a denominator is never -0
+        table = np.where((values == 0) & np.signbit(values), table[:, :1], table)
+    assert not circuit_differs(small_format, {"rounding": mode}, build, table, lowered=True)
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)

@@ -27,5 +27,5 @@
 (declare-const layer0_t22 (_ FloatingPoint 4 4)) (assert (= layer0_t22 (fp.add RNE layer0_t20 layer0_t21)))
 (declare-const layer0_t23 (_ FloatingPoint 4 4)) (assert (= layer0_t23 (fp.mul RNE layer0_t22 (fp #b0 #b0110 #b011))))
 (assert (and (not (or (fp.isNaN layer0_y0) (fp.isInfinite layer0_y0))) (not (or (fp.isNaN layer0_y1) (fp.isInfinite layer0_y1))) (not (or (fp.isNaN layer0_z2) (fp.isInfinite layer0_z2))) (not (or (fp.isNaN layer0_z3) (fp.isInfinite layer0_z3)))))
-(assert (not (not (or (fp.isNaN layer0_t23) (fp.isInfinite layer0_t23)))))
+(assert (or (fp.isNaN layer0_t23) (fp.isInfinite layer0_t23)))
 (check-sat)

@@ -10,7 +10,8 @@ from fpverify.arithmetic.operations import Numbers
 from fpverify.decoder import Decoder
 from fpverify.model.forward import Forward
 from fpverify.smt import text
-from fpverify.smt.terms import Script, Terms
+from fpverify.smt.script import Script
+from fpverify.smt.terms import Terms
 from fpverify.smt.text import Query
 
 Block = Callable[..., Array]

@@ -9,7 +9,8 @@ import numpy as np
 
 from fpverify.arithmetic.formats import FLOAT16, FLOAT32, Arithmetic, Format
 from fpverify.smt import text
-from fpverify.smt.terms import Script, Terms
+from fpverify.smt.script import Script
+from fpverify.smt.terms import Terms
 from fpverify.smt.text import Query, add, all_of, div, is_finite, mul
 
 F = Format(4, 3)
@@ -55,9 +56,9 @@ def _exp_is_monotone() -> tuple[Query, str]:
     x = np.array([Terms(Arithmetic(F), script).variable(name) for name in "ab"])
     for mode in text.MODES:
         ops = Terms(Arithmetic(F, mode), script)
-        a, low, high = map(ops.write, (x[0], *ops.exp(x)))
+        a, b, low, high = map(ops.write, (*x, *ops.exp(x)))
         facts += [f"(fp.leq {_n(0)} {low} {high})", f"(=> (fp.isZero {a}) (= {low} {_n(1)}))"]
-    premise = f"(fp.leq {x[0].name} {x[1].name})"
+    premise = f"(fp.leq {a} {b})"
     title = "exp is monotone, never negative, and 1 at 0"
     return Query(title, (), tuple(script.lines), text.negate(all_of(facts)), premise), "unsat"
 

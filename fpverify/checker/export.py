@@ -38,7 +38,7 @@ def bounded_queries(claim: Claim, first: int, last: int) -> list[Query]:
                 seen = Replay(claim).word(spell(paths.word(state, paths.shortest), claim.model.alphabet))
                 expected[letter] = seen[1][0] if seen else ()
     return [
-        Unrolled(claim, claim.classes, *window, exact_exp_bits=16).query(expected)
+        Unrolled(claim, claim.classes, *window, plain=True).query(expected)
         for window in windows(claim, first, last)
     ]
 

@@ -14,7 +14,8 @@ from fpverify.model.decoder import Model
 from fpverify.model.forward import Forward
 from fpverify.simulator.trunk import simulator
 from fpverify.smt import text
-from fpverify.smt.terms import Script, Terms
+from fpverify.smt.script import Script
+from fpverify.smt.terms import Terms
 from fpverify.smt.text import Query
 
 

@@ -15,8 +15,9 @@ from fpverify.languages.automaton import Automaton
 from fpverify.model.forward import Forward
 from fpverify.model.words import budget
 from fpverify.smt import text
+from fpverify.smt.script import Script
 from fpverify.smt.solver import Status, require_premises, solve
-from fpverify.smt.terms import Script, Terms
+from fpverify.smt.terms import Terms
 from fpverify.smt.text import Query, all_of, any_of, negate
 
 Generated = list[dict[str, str]]
@@ -60,8 +61,9 @@ class SymbolicWord:
             states = {state: self.script.define("Bool", any_of(way), "state") for state, way in ways.items()}
         return {label: any_of(conditions) for label, conditions in found.items()}
 
-    def example(self) -> str:
-        return all_of([self.length[self.first], *(choice[0] for choice in self.letter)])
+    def fixing(self, values: Mapping[str, float]) -> list[str]:
+        bits = (max(1, (count - 1).bit_length()) for count in self._counts)
+        return [f"(= {v} {text.number(int(values.get(v, 0)), b)})" for v, b in zip(self.variables, bits)]
 
     def read(self, values: Mapping[str, float]) -> list[int]:
         length, *letters = (
@@ -151,16 +153,17 @@ class Unrolled:
     """The search for a word of `first` to `last` letters that breaks a claim.
 
     Collapse is asked against the expected output of each last letter. Where weights are ranges that output
-    may depend on them, so two words are compared instead.
+    may depend on them, so two words are compared instead. A `plain` formula is all FPSort terms, for
+    people and other solvers; otherwise values with few possibilities are lowered to clauses.
     """
 
-    def __init__(
-        self, claim: Claim, classes: Automaton, first: int, last: int, exact_exp_bits: int = 11
-    ) -> None:
+    def __init__(self, claim: Claim, classes: Automaton, first: int, last: int, plain: bool = False) -> None:
         if claim.steps == "all" or (not isinstance(claim.steps, int) and first < last):
             raise EvidenceError("an unrolling needs one number of steps for all its lengths")
         self.claim, self.script = claim, Script(f"n{first}_{last}_")
-        self.forwards = [Forward(m, Terms(m.arithmetic, self.script, exact_exp_bits)) for m in claim.models]
+        self.forwards = [
+            Forward(m, Terms(m.arithmetic, self.script, not plain, 16 if plain else 11)) for m in claim.models
+        ]
         self.compares_words = claim.question == "collapse" and claim.model.has_ranges
         self.words = [
             SymbolicWord(self.script, claim.model.letters, first, last)
@@ -195,23 +198,52 @@ class Unrolled:
         claim, word = self.claim, self.words[0]
         known = [f"arithmetic: {model.arithmetic}" for model in claim.models]
         known += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
-        if any(forward.ops.relaxed for forward in self.forwards):
+        if any(forward.ops.values.relaxed for forward in self.forwards):
             known.append("exp is only bounded here: unsat is a proof, but sat needs its word replayed")
         name = f"{claim.question}: is there a counterexample of {word.first} to {word.last} letters?"
-        return Query(name, (*known, *notes), tuple(self.script.lines), goal)
+        lemmas = (lemma for forward in self.forwards for lemma in forward.ops.values.lemmas)
+        return Query(name, (*known, *notes), (*self.script.lines, *lemmas), goal)
 
     def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
         notes = (f"words that end in {c!r} should give {list(output)}" for c, output in expected.items())
         return self._query(self._goal(expected), *notes)
 
+    def evaluate(self, inputs: str) -> tuple[str, dict[str, float]]:
+        """Extend equations that fix every input by the true value of each relaxed exp; also its argument.
+
+        Each round settles the exponentials whose arguments depend only on settled ones.
+        """
+        backends = [forward.ops.values for forward in self.forwards]
+        values = {x: 0.0 for ops in backends for x in ops.relaxed}
+        settled, fixed = inputs, all_of([inputs, *(e for ops in backends for e in ops.exact_exps(values))])
+        while fixed != settled:
+            answer = solve(Query("evaluation", (), tuple(self.script.lines), fixed), list(values))
+            if answer.status is not Status.SAT:
+                raise EvidenceError("the definitions of the unrolling cannot hold")
+            values = answer.values
+            settled, fixed = fixed, all_of([inputs, *(e for ops in backends for e in ops.exact_exps(values))])
+        return fixed, values
+
+    def _fixing(self, values: Mapping[str, float]) -> str:
+        """Equations for every letter, length and free weight, with a default for those not in `values`."""
+        equations = [equation for word in self.words for equation in word.fixing(values)]
+        for ops in (forward.ops for forward in self.forwards):
+            weights = ((name, values.get(name, low)) for name, low in ops.free_weights.items())
+            equations += [f"(fp.eq {name} {text.literal(x, ops.arithmetic.format)})" for name, x in weights]
+        return all_of(equations)
+
     def solve(self, goal: str, seconds: float | None = None) -> dict[str, float] | None:
-        """The solver's values that meet the goal, with every relaxed exp exact on them; None if none do."""
+        """Letters, lengths and weights that meet the goal under the true exp; None if there are none."""
         backends = [forward.ops for forward in self.forwards]
         wanted = [name for word in self.words for name in word.variables]
-        wanted += [n for ops in backends for n in (*ops.free_weights, *ops.relaxed, *ops.relaxed.values())]
+        wanted += [name for ops in backends for name in ops.free_weights]
         while (answer := solve(self._query(goal), wanted, seconds)).status is Status.SAT:
-            if not sum(ops.tighten_at(answer.values) for ops in backends):
+            fixed, arguments = self.evaluate(self._fixing(answer.values))
+            if not arguments or solve(self._query(all_of([fixed, goal]))).status is Status.SAT:
                 return answer.values
+            for ops in backends:
+                for x in ops.values.relaxed:
+                    ops.values.tighten(x, arguments[x])
         return None
 
     def find(
@@ -219,7 +251,7 @@ class Unrolled:
     ) -> dict[str, float] | None:
         """A counterexample, or None if there is none although the definitions can be satisfied."""
         if (values := self.solve(self._goal(expected), seconds)) is None:
-            require_premises(self._query("true"), all_of(word.example() for word in self.words))
+            require_premises(self._query("true"), self.evaluate(self._fixing({}))[0])
         return values
 
 

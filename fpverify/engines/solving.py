@@ -1,5 +1,7 @@
 """Z3 on the unrolled forward pass, one window of lengths after another."""
 
+import math
+
 from fpverify.checker.export import operations
 from fpverify.checker.unrolling import Unrolled
 from fpverify.claims.claim import Observation
@@ -34,9 +36,9 @@ def unrolling(findings: Findings, patience: float | None = None) -> Work:
         while True:
             expected = {alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
             try:
-                values = unrolled.find(expected, patience)
+                values = unrolled.find(expected, min(patience or math.inf, findings.seconds_left))
             except LimitError:
-                if patience is None:
+                if patience is None or findings.seconds_left <= 0:
                     raise
                 patience *= 4
                 yield 4

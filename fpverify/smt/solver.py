@@ -14,7 +14,7 @@ from fpverify.arithmetic.rounding import from_bits
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.smt.text import Query
 
-_TACTICS = ("simplify", "propagate-values", "solve-eqs", "fpa2bv", "simplify", "bit-blast", "sat")
+_TACTICS = ("solve-eqs", "simplify", "propagate-values", "fpa2bv", "simplify", "bit-blast", "sat")
 
 
 class Status(enum.Enum):

@@ -6,7 +6,7 @@ bits, and every operation names its rounding mode.
 
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,8 @@ def _connect(operator: str, neutral: str, decisive: str, conditions: Iterable[st
 
 
 def negate(condition: str) -> str:
+    if condition.startswith("(not "):
+        return condition[5:-1]
     return {"true": "false", "false": "true"}.get(condition, f"(not {condition})")
 
 
@@ -130,18 +132,14 @@ def inside(x: str, bounds: Array, target: Format) -> str:
     return any_of(["false" if math.isnan(low) else between, f"(fp.isNaN {x})" if bounds["nan"] else "false"])
 
 
-def step_function(
-    x: str, arguments: Array, results: Array, source: Format, write: Callable[[float], str]
-) -> str:
+def step_function(x: str, arguments: Array, results: Array, source: Format) -> str:
     """A decision tree that maps each of the sorted arguments, none of them NaN, to its result."""
-    changes = np.flatnonzero(
-        (results[1:] != results[:-1]) & ~(np.isnan(results[1:]) & np.isnan(results[:-1]))
-    )
+    changes = np.flatnonzero(results[1:] != results[:-1])
     steps = [0, *(changes + 1).tolist()]
 
     def tree(first: int, end: int) -> str:
         if end - first == 1:
-            return write(float(results[steps[first]]))
+            return literal(float(results[steps[first]]), source)
         middle = (first + end) // 2
         threshold = literal(float(arguments[steps[middle]]), source)
         return f"(ite (fp.lt {x} {threshold}) {tree(first, middle)} {tree(middle, end)})"

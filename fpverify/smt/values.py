@@ -1,0 +1,231 @@
+"""One symbolic float at a time: a constant, a ladder (see `ladders.py`) or an `FPSort` term.
+
+An `FPSort` term carries the values that it can take while those are few, so that its exponential is a
+small exact table, and so that a term with one possible value becomes a constant.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array
+from fpverify.arithmetic.formats import Format
+from fpverify.arithmetic.rounding import Rounder, all_values, quiet
+from fpverify.smt import ladders, text
+from fpverify.smt.ladders import Ladder
+from fpverify.smt.script import Choice, Script
+
+_VALUE_PAIRS = 2**16
+_EXP_ENTRIES = 2**11
+
+
+@dataclass(frozen=True, eq=False)
+class Float:
+    format: Format
+    name: str
+    possible: Array | None = None
+
+
+Value = Ladder | Float
+
+
+def is_constant(value: Value) -> bool:
+    return isinstance(value, Ladder) and value.is_constant
+
+
+class Values:
+    """With `lowered`, operands with few values stay ladders; without, everything is plain `FPSort`.
+
+    `exact_exp_bits` is the widest format for which exp of an arbitrary value is an exact table. Past that it
+    is a fresh constant, listed in `relaxed` by its argument, with sound bounds in `lemmas`.
+    """
+
+    def __init__(self, base: Format, mode: str, script: Script, lowered: bool, exact_exp_bits: int) -> None:
+        self.format, self.mode, self.script = base, mode, script
+        self.lowered, self._exact_exp_bits = lowered, exact_exp_bits
+        self.relaxed: dict[str, str] = {}
+        self.lemmas: list[str] = []
+        self._rounder = Rounder(base, mode)
+        self._known: dict[tuple[object, ...], Value] = {}
+
+    def constant(self, number: float, target: Format | None = None) -> Value:
+        key = (target or self.format, repr(float(number) + 0.0))
+        if key not in self._known:
+            values, nan = (np.zeros(1), "true") if np.isnan(number) else (np.array([number + 0.0]), "false")
+            self._known[key] = Ladder(key[0], values, ("true", "false"), nan)
+        return self._known[key]
+
+    def write(self, value: Value) -> str:
+        """Its name or literal as an FPSort term."""
+        if isinstance(value, Float):
+            return value.name
+        return self.script.define(text.sort(value.format), value.as_float())
+
+    def _settled(self, value: Value) -> Value:
+        possible = value.possible
+        return (
+            self.constant(possible[0], value.format) if possible is not None and len(possible) == 1 else value
+        )
+
+    @quiet
+    def _apply(
+        self,
+        key: str,
+        target: Format,
+        compute: Callable[..., Array] | None,
+        write: Callable[..., str],
+        *operands: Value,
+    ) -> Value:
+        """`compute` is the operation on numbers, and `write` the same on FPSort terms."""
+        if (key, target, *operands) in self._known:
+            return self._known[key, target, *operands]
+        known = [x.possible for x in operands if x.possible is not None]
+        lowered = [x for x in operands if isinstance(x, Ladder) and self.lowered]
+        few = (
+            compute
+            and len(known) == len(operands)
+            and np.prod([float(len(k)) for k in known]) <= _VALUE_PAIRS
+        )
+        result: Value
+        if compute and few and len(lowered) == len(operands) and not all(map(is_constant, operands)):
+            x, y, *_ = *lowered, Ladder(target, np.zeros(1), ("true", "false"))
+            table = compute(*(x.values[:, None], y.values[None])[: len(operands)])
+            result = ladders.apply(self.script, target, table, x, y)
+        else:
+            possible = np.unique(compute(*np.ix_(*known))) if compute and few else None
+            single = possible is not None and len(possible) == 1
+            name = "" if single else self.script.define(text.sort(target), write(*map(self.write, operands)))
+            result = Float(target, name, possible)
+        return self._known.setdefault((key, target, *operands), self._settled(result))
+
+    def add(self, x: Value, y: Value) -> Value:
+        target = x.format
+        for zero, other in ((x, y), (y, x)):
+            if zero is self.constant(0, target):
+                return other
+        # Only an exact sum has a wider format than float32, and there nothing is rounded.
+        compute = (
+            Rounder(target, self.mode).add
+            if target.fits_float32
+            else np.add
+            if target.mantissa_bits <= 52
+            else None
+        )
+        return self._apply("add", target, compute, lambda a, b: text.add(a, b, target, self.mode), x, y)
+
+    def negative(self, x: Value) -> Value:
+        return self._apply("neg", self.format, np.negative, lambda a: f"(fp.neg {a})", x)
+
+    def mul(self, x: Value, y: Value) -> Value:
+        return self._apply(
+            "mul", self.format, self._rounder.mul, lambda a, b: text.mul(a, b, self.mode), x, y
+        )
+
+    def div(self, x: Value, y: Value) -> Value:
+        return self._apply(
+            "div", self.format, self._rounder.div, lambda a, b: text.div(a, b, self.mode), x, y
+        )
+
+    def relu(self, x: Value) -> Value:
+        return self._apply(
+            "relu", self.format, lambda a: np.maximum(a, 0), lambda a: text.relu(a, self.format), x
+        )
+
+    def greater(self, x: Value, y: Value) -> Value:
+        return x if x is y else self._apply("max", self.format, np.maximum, text.greater, x, y)
+
+    def convert(self, x: Value, target: Format) -> Value:
+        if x.format == target:
+            return x
+        compute = self._rounder.round if target == self.format else np.asarray
+        return self._apply(
+            "convert", target, compute, lambda a: text.convert(a, x.format, target, self.mode), x
+        )
+
+    def choose(self, choice: Choice, options: Sequence[Value]) -> Value:
+        if len(set(options)) == 1:
+            return options[0]
+        if (key := ("choose", choice, *options)) not in self._known:
+            known = [x.possible for x in options if x.possible is not None]
+            lowered = [x for x in options if isinstance(x, Ladder) and self.lowered]
+            if len(lowered) == len(options):
+                self._known[key] = ladders.choose(self.script, choice, lowered)
+            else:
+                target = options[0].format
+                name = self.script.define(
+                    text.sort(target), text.cases(list(zip(choice, map(self.write, options))))
+                )
+                self._known[key] = Float(
+                    target, name, np.unique(np.concatenate(known)) if len(known) == len(options) else None
+                )
+        return self._known[key]
+
+    def is_nan(self, x: Value) -> str:
+        if isinstance(x, Ladder):
+            return x.nan
+        return (
+            "false" if x.possible is not None and not np.isnan(x.possible).any() else f"(fp.isNaN {x.name})"
+        )
+
+    def is_finite(self, x: Value) -> str:
+        if x.possible is not None and np.isfinite(x.possible).all():
+            return "true"
+        return text.is_finite(self.write(x))
+
+    def at_least(self, x: Value, y: Value) -> str:
+        """x >= y, which is false if either is NaN."""
+        if (
+            isinstance(x, Ladder)
+            and isinstance(y, Ladder)
+            and len(x.values) * len(y.values) <= 16 * _VALUE_PAIRS
+        ):
+            flag = ladders.apply(self.script, self.format, 1.0 * (x.values[:, None] >= y.values), x, y)
+            return text.all_of([text.negate(flag.nan), flag.rungs[int(flag.values[0] == 0)]])
+        if x.possible is not None and y.possible is not None:
+            if x.possible.min() >= y.possible.max():
+                return "true"
+            if x.possible.max() < y.possible.min():
+                return "false"
+        return f"(fp.geq {self.write(x)} {self.write(y)})"
+
+    def exp(self, x: Value) -> Value:
+        target = self.format
+
+        def tree(name: str, arguments: Array) -> str:
+            arguments = arguments[~np.isnan(arguments)]
+            steps = text.step_function(name, arguments, self._rounder.exp(arguments), target)
+            return f"(ite (fp.isNaN {name}) {name} {steps})"
+
+        def write(name: str) -> str:
+            if x.possible is not None and len(x.possible) <= _EXP_ENTRIES:
+                return tree(name, x.possible)
+            if target.bits > self._exact_exp_bits:
+                return self._relax(name)
+            stem = f"exp_{target}_{self.mode}"
+            return f"({self.script.function(stem, text.sort(target), lambda v: tree(v, all_values(target)))} {name})"
+
+        return self._apply("exp", target, self._rounder.exp, write, x)
+
+    def _relax(self, x: str) -> str:
+        if x not in self.relaxed:
+            y = self.relaxed[x] = self.script.declare(text.sort(self.format), "exp")
+            self.lemmas.append(f"(assert (and (= (fp.isNaN {x}) (fp.isNaN {y})) (not (fp.isNegative {y}))))")
+            sizes = [0, *2.0 ** np.arange(-4, 1), *np.arange(1.5, 12, 0.5), 16, 24, 48, 96, 128, np.inf]
+            for sign, size in itertools.product((-1, 1), sizes):
+                self.tighten(x, float(self._rounder.round(np.array(sign * size))))
+        return self.relaxed[x]
+
+    def tighten(self, x: str, at: float) -> None:
+        """Make the relaxed exponential of x exact at one argument, and bound it on either side."""
+        y, argument = self.relaxed[x], text.literal(at, self.format)
+        result = text.literal(float(self._rounder.exp(np.array(at))), self.format)
+        self.lemmas += [
+            f"(assert (=> ({side} {x} {argument}) ({side} {y} {result})))" for side in ("fp.leq", "fp.geq")
+        ]
+
+    def exact_exps(self, arguments: Mapping[str, float]) -> list[str]:
+        """Equations that give each relaxed exponential its true value at these arguments."""
+        results = self._rounder.exp(np.array([arguments[x] for x in self.relaxed])).tolist()
+        return [f"(= {y} {text.literal(r, self.format)})" for y, r in zip(self.relaxed.values(), results)]
