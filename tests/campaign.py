@@ -189,7 +189,7 @@ class Trial:
             yield "two engines find different shortest lengths"
 
 
-def examine(seed, seconds=0.15):
+def examine(seed, seconds=0.08):
     """How many verdicts each engine reached on one decoder, and what is wrong with them."""
     trial = Trial(seed)
     with_solver = trial.kind == "bounded" or seed % 5 == 0

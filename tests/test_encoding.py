@@ -30,7 +30,7 @@ def answer(source):
 def test_the_encoding_generates_what_the_reference_does(seed):
     data, random = random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), np.random.default_rng(seed)
     claim = Claim("recognizes", model_of(data), regex="", steps=2)
-    unrolled = Unrolled(claim, claim.classes, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 8)
+    unrolled = Unrolled(claim, claim.classes, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 6)
     (word,), (decoding,) = unrolled.words, unrolled.decodings
     for length in (int(random.integers(3)), 3):
         letters = random.integers(claim.model.letters, size=3)

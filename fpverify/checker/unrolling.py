@@ -164,6 +164,7 @@ class Unrolled:
         self.forwards = [
             Forward(m, Terms(m.arithmetic, self.script, not plain, 16 if plain else 11)) for m in claim.models
         ]
+        self._satisfiable = False
         self.compares_words = claim.question == "collapse" and claim.model.has_ranges
         self.words = [
             SymbolicWord(self.script, claim.model.letters, first, last)
@@ -238,6 +239,7 @@ class Unrolled:
         wanted = [name for word in self.words for name in word.variables]
         wanted += [name for ops in backends for name in ops.free_weights]
         while (answer := solve(self._query(goal), wanted, seconds)).status is Status.SAT:
+            self._satisfiable = True
             fixed, arguments = self.evaluate(self._fixing(answer.values))
             if not arguments or solve(self._query(all_of([fixed, goal]))).status is Status.SAT:
                 return answer.values
@@ -250,7 +252,7 @@ class Unrolled:
         self, expected: Mapping[str, Sequence[str]], seconds: float | None = None
     ) -> dict[str, float] | None:
         """A counterexample, or None if there is none although the definitions can be satisfied."""
-        if (values := self.solve(self._goal(expected), seconds)) is None:
+        if (values := self.solve(self._goal(expected), seconds)) is None and not self._satisfiable:
             require_premises(self._query("true"), self.evaluate(self._fixing({}))[0])
         return values
 

@@ -20,7 +20,8 @@ def unrolling(findings: Findings, patience: float | None = None) -> Work:
     claim, alphabet = findings.claim, findings.claim.model.alphabet
     while findings.reach() < (float("inf") if (needed := findings.last_needed) is None else needed):
         first = int(findings.reach()) + 1
-        wide = first == claim.first < 4 and isinstance(claim.steps, int)
+        # A symbolic length hides which token stands where, which costs little only in the simplest case.
+        wide = first == claim.first < 4 and claim.steps == 1 and all(len(m.layers) < 2 for m in claim.models)
         last = min(first + (_FIRST_WINDOW - 1) * wide, first + _FIRST_WINDOW if needed is None else needed)
         if operations(claim, last) > _MOST_OPERATIONS or (patience and findings.conclusion()):
             raise LimitError(f"the formula for {last:,} letters would be too large")

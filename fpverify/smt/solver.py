@@ -14,7 +14,9 @@ from fpverify.arithmetic.rounding import from_bits
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.smt.text import Query
 
-_TACTICS = ("solve-eqs", "simplify", "propagate-values", "fpa2bv", "simplify", "bit-blast", "sat")
+_REWRITING = ("solve-eqs", "simplify", "propagate-values")
+"""Folds constants through FPSort definitions. On clauses it only costs time."""
+_SOLVING = ("fpa2bv", "simplify", "bit-blast", "sat")
 
 
 class Status(enum.Enum):
@@ -48,7 +50,8 @@ def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None
     digest = hashlib.sha256("\n".join([*query.body, query.premises, query.goal]).encode()).digest()
     if digest in _unsatisfiable:
         return Answer(Status.UNSAT)
-    solver = z3.Then(*_TACTICS).solver()
+    mostly_clauses = text.count("\n(assert (or ") > 10 * text.count("FloatingPoint")
+    solver = z3.Then(*(() if mostly_clauses else _REWRITING), *_SOLVING).solver()
     if seconds is not None:
         solver.set("timeout", max(1, int(seconds * 1000)))
     try:

@@ -19,6 +19,7 @@ from fpverify.smt.script import Choice, Script
 
 _VALUE_PAIRS = 2**16
 _EXP_ENTRIES = 2**11
+_MOST_CLAUSES = 1_500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +89,16 @@ class Values:
             and len(known) == len(operands)
             and np.prod([float(len(k)) for k in known]) <= _VALUE_PAIRS
         )
+        # Two wide ladders make far more clauses than a circuit would, which only a small query can afford.
+        affordable = len(self.script.lines) < _MOST_CLAUSES or min(map(len, known), default=0) <= 4
         result: Value
-        if compute and few and len(lowered) == len(operands) and not all(map(is_constant, operands)):
+        if (
+            compute
+            and few
+            and affordable
+            and len(lowered) == len(operands)
+            and not all(map(is_constant, operands))
+        ):
             x, y, *_ = *lowered, Ladder(target, np.zeros(1), ("true", "false"))
             table = compute(*(x.values[:, None], y.values[None])[: len(operands)])
             result = ladders.apply(self.script, target, table, x, y)

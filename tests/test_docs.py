@@ -1,0 +1,52 @@
+"""The commands, code and links in the README and docs/ work as written."""
+
+import json
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, example
+
+import fpverify
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def commands(page):
+    return [
+        line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("fpverify ")
+    ]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_exit_as_their_comments_say(cli, page):
+    for line in commands(page):
+        expected = re.search(r"# exit (\d)", line)
+        assert cli(*shlex.split(line, comments=True)[1:])[0] == int(expected[1] if expected else 0), line
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), {})
+    assert (tmp_path / "proof.json").exists()
+
+
+def test_the_model_page_shows_the_example():
+    shown = json.loads(blocks(ROOT / "docs" / "model.md", "json")[0])
+    assert fpverify.Decoder.from_json(shown).to_json() == example("contains-a")
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
