@@ -20,34 +20,41 @@ if TYPE_CHECKING:
         recognizes,
         run,
     )
+    from fpverify.building import Built, build
     from fpverify.claims.verdict import Family, Verdict
     from fpverify.decoder import Decoder, examples
     from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
     from fpverify.model.words import Word
+    from fpverify.suites.results import Report
+    from fpverify.suites.running import prove
 
 __all__ = [
+    "Built",
     "Check",
     "Decoder",
     "Family",
     "InputError",
     "InternalError",
     "LimitError",
+    "Report",
     "Run",
     "Verdict",
     "WeightWarning",
     "Word",
     "assumption",
+    "build",
     "check",
     "collapse",
     "equivalent",
     "examples",
     "export_smtlib",
     "language",
+    "prove",
     "recognizes",
     "run",
 ]
 
-_HOMES = ("errors", "model.words", "claims.verdict", "decoder", "api")
+_HOMES = ("errors", "model.words", "claims.verdict", "decoder", "api", "building", "suites.running")
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from fpverify.model.decoder import Model
 from fpverify.model.numbers import from_number
 from fpverify.model.words import Steps, Word, parse_steps, token_text
 from fpverify.runtime import jobs
-from fpverify.runtime.supervisor import Limits, call
+from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.smt.text import combined
 from fpverify.validation import validate
 
@@ -50,7 +50,7 @@ def _model(source: Source) -> Model:
     return (source if isinstance(source, Decoder) else Decoder.load(source))._model
 
 
-def _word(word: WordLike, model: Model, place: str = "the word") -> Word:
+def read_word(word: WordLike, model: Model, place: str = "the word") -> Word:
     if isinstance(word, str):
         return word_forms.parse(word, model.alphabet, place)
     return word_forms.from_json(word.to_json() if isinstance(word, Word) else word, model.alphabet, place)
@@ -94,16 +94,20 @@ def recognizes(
     **options: Unpack[Options],
 ) -> Verdict:
     """Does the decoder accept exactly this language? Give one of `regex`, `words` and `dfa`."""
-    decoder = _model(model)
+    return _ask(recognition(_model(model), regex, words, dfa), options)
+
+
+def recognition(
+    model: Model,
+    regex: str | None = None,
+    words: Sequence[WordLike] | None = None,
+    dfa: Mapping[str, Any] | None = None,
+) -> Claim:
     if isinstance(words, str):
         raise InputError(f"words is {quote(words)}, but it must be a list of words")
-    listed = (
-        None
-        if words is None
-        else tuple(_word(w, decoder, f"word {i} of the list") for i, w in enumerate(words, 1))
-    )
+    listed = tuple(read_word(word, model, f"word {i} of the list") for i, word in enumerate(words or (), 1))
     automaton = None if dfa is None else validate(Dfa, dfa, "dfa")
-    return _ask(Claim("recognizes", decoder, regex=regex, words=listed, dfa=automaton), options)
+    return Claim("recognizes", model, regex=regex, words=None if words is None else listed, dfa=automaton)
 
 
 def language(model: Source, **options: Unpack[Options]) -> Verdict:
@@ -155,22 +159,23 @@ def run(
     model: Source, word: WordLike, *, steps: Steps = 1, trace: bool = False, **resources: Unpack[Resources]
 ) -> Run:
     """Simulate one word. Unlike the questions, this has no limits unless they are given."""
-    decoder, budget = _model(model), parse_steps(steps)
-    parsed, allowed = _word(word, decoder), resource_limits({"timeout": None, "memory": None, **resources})
-    if budget == "all" or (count := word_forms.budget(budget, parsed.length)) > limits.STEPS:
-        raise InputError(f"steps is {budget}, but a run can generate at most {limits.STEPS:,} tokens")
-    tokens, logits, heads = call(
-        jobs.simulate, decoder, parsed, count, trace, limits=allowed, progress=resources.get("progress")
+    decoder, allowed = _model(model), resource_limits({"timeout": None, "memory": None, **resources})
+    return simulate(
+        decoder, read_word(word, decoder), parse_steps(steps), trace, allowed, resources.get("progress")
     )
-    names = tuple(decoder.vocabulary[token] for token in tokens)
-    return Run(
-        parsed,
-        names,
-        bool(decoder.accept.intersection(tokens)),
-        tuple(map(tuple, logits.tolist())),
-        heads,
-        decoder,
+
+
+def simulate(
+    model: Model, word: Word, steps: Steps, trace: bool, allowed: Limits, progress: Progress | None = None
+) -> Run:
+    if steps == "all" or (count := word_forms.budget(steps, word.length)) > limits.STEPS:
+        raise InputError(f"steps is {steps}, but a run can generate at most {limits.STEPS:,} tokens")
+    tokens, logits, heads = call(jobs.simulate, model, word, count, trace, limits=allowed, progress=progress)
+    names, accepted = (
+        tuple(model.vocabulary[token] for token in tokens),
+        bool(model.accept.intersection(tokens)),
     )
+    return Run(word, names, accepted, tuple(map(tuple, logits.tolist())), heads, model)
 
 
 @dataclass(frozen=True)

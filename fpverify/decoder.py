@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,19 @@ from numpy.typing import ArrayLike
 from fpverify import files, limits
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.errors import InputError, printable, suggest
-from fpverify.model import file
+from fpverify.model import file, writing
 from fpverify.model.decoder import Model
+
+_EXAMPLES = Path(__file__).with_name("examples")
 
 
 def examples() -> list[str]:
     """The names of the decoders that ship with fpverify."""
-    entries = (resources.files("fpverify") / "examples").iterdir()
-    return sorted(entry.name.removesuffix(".json") for entry in entries if entry.name.endswith(".json"))
+    return sorted(path.stem for path in _EXAMPLES.glob("*.json"))
+
+
+def example_path(name: str) -> Path:
+    return _EXAMPLES / f"{name}.json"
 
 
 class Decoder:
@@ -68,7 +73,7 @@ class Decoder:
             return {**parts, **maps, **ffn}
 
         data = {
-            "version": file.VERSION,
+            "version": writing.VERSION,
             "alphabet": list(alphabet),
             "special": special,
             "accept": accept,
@@ -99,7 +104,7 @@ class Decoder:
         return self._model.arithmetic.to_json()
 
     def to_json(self) -> dict[str, Any]:
-        return file.write_model(self._model)
+        return writing.write_model(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         files.write_json(path, self.to_json())
@@ -113,8 +118,7 @@ def read(source: str | os.PathLike[str]) -> Model:
     name = os.fspath(source)
     if not os.path.lexists(name) or os.path.isdir(name):
         if name in examples():
-            with resources.as_file(resources.files("fpverify") / "examples" / f"{name}.json") as path:
-                return read(path)
+            return read(example_path(name))
         if not os.path.isdir(name):
             hint = suggest(name, examples()) or f"; the examples are {', '.join(examples())}"
             raise InputError(f"{printable(name)}: there is no such file, and no example of that name{hint}")

@@ -95,7 +95,7 @@ def _place_of(target: object, data: object) -> str | None:
     return None
 
 
-def require_writable(path: PathLike, in_use: Iterable[PathLike] = ()) -> None:
+def _require_writable(path: PathLike, in_use: Iterable[PathLike]) -> None:
     """Fail before the work rather than after it, and never over a file that the same command uses."""
     target, name = Path(path), printable(str(path))
     if any(os.path.realpath(path) == os.path.realpath(other) for other in in_use):
@@ -106,6 +106,15 @@ def require_writable(path: PathLike, in_use: Iterable[PathLike] = ()) -> None:
         raise InputError(f"{name}: cannot write the file: its folder does not exist")
     if not os.access(target if target.exists() else target.parent, os.W_OK):
         raise InputError(f"{name}: cannot write the file: permission denied")
+
+
+def require_all_writable(paths: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """None stands for a file that was not asked for."""
+    in_use = [path for path in inputs if path is not None]
+    for path in paths:
+        if path is not None:
+            _require_writable(path, in_use)
+            in_use.append(path)
 
 
 def write_text(path: PathLike, text: str) -> None:

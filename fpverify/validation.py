@@ -6,11 +6,17 @@ import typing
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from fpverify.errors import InputError, printable, quote, suggest
 
 T = TypeVar("T")
+
+
+class Record(BaseModel):
+    """An object in a file. Unknown keys are errors, and nothing is converted from another type."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
 def validate(schema: type[T], data: object, place: str = "") -> T:

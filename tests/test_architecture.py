@@ -16,9 +16,12 @@ ORDER = [
     ["claims"],
     ["checker"],
     ["engines"],
+    ["constructions"],
     ["runtime", "decoder"],
     ["api"],
-    ["catalogue", "cli", "__init__", "__main__"],
+    ["building"],
+    ["suites"],
+    ["catalogue", "cli", "__init__", "__main__", "pytest_plugin"],
 ]
 RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}
 

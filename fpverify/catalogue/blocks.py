@@ -24,7 +24,7 @@ def _block(title: str, block: Block, settings: dict[str, str], **samples: Any) -
     model, script = Decoder.load("two-layer", **settings)._model, Script()
     ops = Terms(model.arithmetic, script)
     values = {name: np.array(sample, float) for name, sample in samples.items()}
-    inputs = [np.reshape([ops.variable(name) for _ in range(v.size)], v.shape) for name, v in values.items()]  # type: ignore[arg-type]
+    inputs = [np.reshape([ops.variable(name) for _ in range(v.size)], v.shape) for name, v in values.items()]
     results = block(Forward(model, ops), *inputs)
     expected = block(Forward(model, Numbers(model.arithmetic)), *values.values())
 

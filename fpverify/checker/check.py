@@ -35,7 +35,10 @@ from fpverify.languages import classes, dfa
 from fpverify.languages.automaton import Automaton, product
 from fpverify.languages.paths import Paths
 from fpverify.languages.to_regex import to_regex
+from fpverify.model import ranges
+from fpverify.model.numbers import from_number, to_number
 from fpverify.model.words import indices
+from fpverify.model.writing import write_model
 from fpverify.smt.solver import discharge
 from fpverify.smt.text import Query
 
@@ -261,11 +264,25 @@ def _refute_every_bound(claim: Claim, evidence: Evidence, replay: Replay) -> Ver
     )
 
 
+def _refute_ranges(claim: Claim, evidence: Evidence) -> Verdict:
+    """One decoder within the ranges fails."""
+    try:
+        model, chosen = ranges.instance(claim.model, [to_number(x) for x in evidence.weights or []])
+    except ValueError as error:
+        raise EvidenceError(f"the weights do not pick a decoder from the ranges: {error}") from None
+    found = _refutation(claim.but(model=model), dataclasses.replace(evidence, weights=None))
+    details = found.details | {
+        "weights": {place: from_number(x) for place, x in chosen.items()},
+        "model": write_model(model),
+    }
+    return found._with(_claim=claim, _evidence=evidence, details=details)
+
+
 def _refutation(claim: Claim, evidence: Evidence) -> Verdict:
     if claim.question == "language":
         raise EvidenceError("language finds a language; it has nothing to refute")
-    if any(model.has_ranges for model in claim.models):
-        raise EvidenceError("a refutation needs a number for each weight")
+    if claim.model.has_ranges:
+        return _refute_ranges(claim, evidence)
     replay = Replay(claim, evidence.steps)
     if claim.over in ("finite", "all"):
         if evidence.vectors is None:

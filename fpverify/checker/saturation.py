@@ -68,12 +68,18 @@ class Saturated:
             cells.append(np.full(len(vectors[-1]), number))
         return np.concatenate(vectors), np.concatenate(cells)
 
+    def _stretch(self, length: int) -> int:
+        """Where a word of this length generates its first token."""
+        position = len(self.model.opening) + length + len(self.model.closing) - 1
+        return bisect.bisect_right(self.stretches.begins, position) - 1
+
+    def is_silent(self, first: int) -> bool:
+        """Whether every head gives 0 after words of at least `first` letters."""
+        return self._stretch(first) >= self.survey.silent_from
+
     def following(self, first: int) -> dict[tuple[bool, int, int], set[int]]:
         """The tokens that may come next, by whether the last was generated, that token, and its phase."""
-        begins = self.stretches.begins
-        position = len(self.model.opening) + first + len(self.model.closing) - 1
-        stretch = bisect.bisect_right(begins, position) - 1
-        cells = np.array(self.survey.cells)
+        stretch, cells = self._stretch(first), np.array(self.survey.cells)
         rows, tokens = np.nonzero(self.survey.possible & (cells[:, :1] >= stretch))
         result: dict[tuple[bool, int, int], set[int]] = defaultdict(set)
         for (_, phase, last, role), token in zip(cells[rows].tolist(), tokens.tolist()):
@@ -120,8 +126,13 @@ def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: 
     endings, letter = product(length_cycle, dfa.last_letter(letters), limits.AUTOMATON_STATES)
     both, ending = product(classes, endings.labelled(np.arange(len(endings))), 10 * limits.AUTOMATON_STATES)
     result: set[Observation] = set()
+    # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
+    # weights it is a function of the last letter and the phase, so the phase can stand for the output.
+    by_phase = claim.question == "collapse" and claim.model.has_ranges and runs[0].is_silent(first)
     for label, state in set(zip(both.label.tolist(), ending.tolist())):
-        if label >= 0 and (letter[state] >= 0 or first == 0):
+        if label >= 0 and by_phase:
+            result.add((label, ((f"whatever phase {endings.label[state]} gives",),)))
+        elif label >= 0 and (letter[state] >= 0 or first == 0):
             options = []
             for run in runs:
                 token = letter_tokens(run.model, claim.model.alphabet)[letter[state]]

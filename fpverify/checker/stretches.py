@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpverify.arithmetic.arrays import Array, distinct
-from fpverify.arithmetic.bounds import NOTHING, greater, hull, hull_by, is_finite, join, point
+from fpverify.arithmetic.arrays import Array, distinct, flat
+from fpverify.arithmetic.bounds import NOTHING, greater, hull, hull_by, is_finite, join, point, within
 from fpverify.checker.boxes import BoxForward
 from fpverify.errors import LimitError
 
@@ -49,6 +49,8 @@ class Survey:
     possible: Array
     layers: list[HeadBounds]
     scores_are_finite: bool
+    silent_from: int
+    """From this stretch on, every head gives exactly 0 wherever a token may be generated."""
 
 
 class Stretches:
@@ -90,6 +92,7 @@ class Stretches:
         forward, cells = self.forward, np.array(self.cells)
         gives_output = np.array([self._gives_output(cell) for cell in self.cells])
         x, layers, finite = forward.embed(cells[:, 2], cells[:, 1]), [], True
+        silent_from = 0 if exact is None else len(self.begins)
         if exact is not None:
             x, cells, gives_output = point(exact[0]), cells[exact[1]], gives_output[exact[1]]
         for layer in range(exact is not None, forward.depth):
@@ -109,11 +112,13 @@ class Stretches:
             finite &= all(ok for _, ok in found)
             heads = HeadBounds(*map(np.concatenate, zip(*(bounds for bounds, _ in found))))
             layers.append(HeadBounds(*(part[gives_output[asked]] for part in heads)))
+            speaking = gives_output[asked] & ~flat(within(heads.result, point(0.0))).all(axis=1)
+            silent_from = max(silent_from, int(cells[asked[speaking], 0].max(initial=-1)) + 1)
             results, rows = forward.pieces(heads.result, splits if layer >= forward.depth - 2 else 0)
             cells, gives_output = cells[asked[rows]], gives_output[asked[rows]]
             x = forward.finish(layer, x[asked[rows]], results)
         outputs = [Cell(*cell) for cell in cells[gives_output].tolist()]
-        return Survey(outputs, forward.possible_tokens(x[gives_output]), layers, finite)
+        return Survey(outputs, forward.possible_tokens(x[gives_output]), layers, finite, silent_from)
 
     def _attend(
         self, layer: int, cells: Array, queries: Array, keys: Array, values: Array, asked: Array

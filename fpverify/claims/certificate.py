@@ -4,27 +4,22 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Evidence
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import EvidenceError, InputError
 from fpverify.languages.dfa import Dfa
 from fpverify.model import words
-from fpverify.model.file import read_model, write_model
-from fpverify.validation import require_version, validate
+from fpverify.model.file import read_model
+from fpverify.model.writing import write_model
+from fpverify.validation import Record, require_version, validate
 
 VERSION = 1
 
 T = TypeVar("T")
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
-
-
-class _Claim(_Record):
+class _Claim(Record):
     question: str
     steps: Any = 1
     up_to: int | None = None
@@ -36,7 +31,7 @@ class _Claim(_Record):
     over: str | None = None
 
 
-class _File(_Record):
+class _File(Record):
     version: int
     model: Any
     other: Any = None
@@ -45,22 +40,17 @@ class _File(_Record):
     evidence: Any
 
 
+def statement(claim: Claim) -> dict[str, Any]:
+    """All that a certificate is about: the claim, and the models with their arithmetic as used."""
+    models = (write_model(model) | {"arithmetic": model.arithmetic.to_json()} for model in claim.models)
+    return {"claim": claim.parameters(), **dict(zip(("model", "other"), models))}
+
+
 def write_certificate(verdict: Verdict) -> dict[str, Any]:
     if verdict.verdict == "unknown":
         raise InputError("the verdict is unknown, so there is no certificate")
-    claim = verdict._claim
-    models = {
-        key: write_model(model) | {"arithmetic": model.arithmetic.to_json()}
-        for key, model in zip(("model", "other"), claim.models)
-    }
     evidence = {key: value for key, value in dataclasses.asdict(verdict._evidence).items() if value}
-    return {
-        "version": VERSION,
-        "claim": claim.parameters(),
-        "verdict": verdict.verdict,
-        **models,
-        "evidence": evidence,
-    }
+    return {"version": VERSION, "verdict": verdict.verdict, **statement(verdict._claim), "evidence": evidence}
 
 
 def _inside(key: str, read: Callable[[Any], T], data: Any) -> T:

@@ -76,10 +76,9 @@ class Claim:
             )
         if (self.other is None) == (self.question == "equivalent"):
             raise InputError("equivalent takes a second model, and no other question does")
-        if self.question in ("equivalent", "language") and any(model.has_ranges for model in self.models):
-            raise InputError(
-                f"a model has weights that are ranges, but {self.question} needs a number for each"
-            )
+        needs_numbers = self.question in ("equivalent", "language") or self.over in ("finite", "all")
+        if needs_numbers and any(model.has_ranges for model in self.models):
+            raise InputError("a model has weights that are ranges, but this question needs a number for each")
         if self.other is not None and set(self.other.alphabet) != set(self.model.alphabet):
             raise InputError(
                 f"the alphabets are {quote(self.model.alphabet)} and {quote(self.other.alphabet)}, "

@@ -110,6 +110,8 @@ class Evidence(_Record):
     """The refutation. In a proof of collapse, they may show that a smaller bound fails."""
     families: list[Pumped] = field(default_factory=list)
     vectors: Vectors | None = None
+    weights: list[float | str] | None = None
+    """To refute a claim about ranges: a value for each, in the order of `Model.arrays`."""
     solver: bool = False
     """For a claim about vectors: Z3 decides every layer, even one that bounds would settle."""
     steps: int | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.verdict import Verdict
-from fpverify.errors import printable, quote
+from fpverify.errors import printable
 from fpverify.model.words import spell, token_text
 
 _READINGS = {
@@ -132,7 +132,8 @@ def describe(verdict: Verdict) -> str:
         if verdict.least is not None:
             lines.append("This L is the least." if verdict.least else "A smaller L has not been ruled out.")
         if "weights" in verdict.details:
-            lines.append(f"The decoder that fails has {quote(verdict.details['weights'])}.")
+            chosen = [f"{place} = {value}" for place, value in verdict.details["weights"].items()]
+            lines.append(f"The decoder that fails has {', '.join(chosen[:8] + ['...'] * (len(chosen) > 8))}.")
     if verdict.assumption:
         state = "was not decided" if verdict.assumption == "unknown" else verdict.assumption
         lines.append(f"Assumption 5.1 {state} on reachable scores.")

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from fpverify.cli import questions, tools
+from fpverify.cli import questions, suites, tools
 from fpverify.cli.terminal import Exit
 from fpverify.errors import InputError, LimitError, printable
 
@@ -26,7 +26,7 @@ def commands() -> None:
     """
 
 
-for _command in (*questions.COMMANDS, *tools.COMMANDS):
+for _command in (*questions.COMMANDS, *tools.COMMANDS, *suites.COMMANDS):
     commands.add_command(_command)
 
 

@@ -103,6 +103,9 @@ def question(command: F) -> F:
         click.option(
             "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a folder, one file each."
         ),
+        click.option(
+            "--counterexample", metavar="FILE", help="If weights are ranges, save a decoder that fails."
+        ),
         arithmetic,
         resources,
     )(command)

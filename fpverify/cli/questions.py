@@ -19,11 +19,9 @@ def _answer(
     flags: options.Flags, clock: options.Clock, question: Callable[..., "Verdict"], **parameters: Any
 ) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
-    inputs = [flags[name] for name in ("model", "other", "dfa_file", "words_file") if flags.get(name)]
-    for name in ("certificate", "smtlib"):
-        if (path := flags[name]) is not None and not (name == "smtlib" and os.path.isdir(path)):
-            files.require_writable(path, inputs)
-            inputs.append(path)
+    smtlib = None if os.path.isdir(flags["smtlib"] or "") else flags["smtlib"]
+    inputs = [flags.get(name) for name in ("model", "other", "dfa_file", "words_file")]
+    files.require_all_writable([flags["certificate"], flags["counterexample"], smtlib], inputs)
     decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
     parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine")}
     with terminal.progress() as progress:
@@ -34,6 +32,13 @@ def _answer(
             terminal.warn(f"the verdict is unknown, so {printable(flags['certificate'])} was not written")
         else:
             verdict.save(flags["certificate"])
+    if flags["counterexample"] is not None:
+        if "model" in verdict.details:
+            files.write_json(flags["counterexample"], verdict.details["model"])
+        else:
+            terminal.warn(
+                f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
+            )
     if flags["smtlib"] is not None:
         try:
             with (

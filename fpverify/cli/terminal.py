@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import click
 
+from fpverify.errors import LimitError
+
 _COLOURS = {"Proved": "green", "Refuted": "red", "Unknown": "yellow"}
 
 
@@ -53,3 +55,15 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task("starting")
         yield lambda text: display.update(task, description=text)
+
+
+@contextlib.contextmanager
+def working(as_json: bool) -> Iterator[Callable[[str], None] | None]:
+    """Progress for work that raises if a limit runs out. With --json, that still gives an object."""
+    try:
+        with progress() as report:
+            yield report
+    except LimitError as error:
+        if as_json:
+            click.echo(json.dumps({"verdict": "unknown", "reason": str(error)}))
+        raise

@@ -1,27 +1,11 @@
 """The commands that simulate, re-check and list."""
 
-import json
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import fpverify
 from fpverify.cli import options, terminal
-from fpverify.errors import LimitError
-
-
-def _finish(flags: options.Flags, work: Callable[[Any], terminal.Result]) -> terminal.Result:
-    """Show the result of some work. With --json, a limit that runs out still gives an object."""
-    try:
-        with terminal.progress() as progress:
-            result = work(progress)
-    except LimitError as error:
-        if flags["as_json"]:
-            click.echo(json.dumps({"verdict": "unknown", "reason": str(error)}))
-        raise
-    terminal.show(result, flags["as_json"])
-    return result
 
 
 @click.command()
@@ -35,12 +19,9 @@ def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any
     """Simulate one word, such as abba or 'a b^2048 (ab)^3'."""
     clock = options.Clock(flags)
     decoder = fpverify.Decoder.load(model, **options.settings(flags))
-    _finish(
-        flags,
-        lambda progress: fpverify.run(
-            decoder, " ".join(word), steps=steps, trace=trace, **clock.left(progress)
-        ),
-    )
+    with terminal.working(flags["as_json"]) as progress:
+        result = fpverify.run(decoder, " ".join(word), steps=steps, trace=trace, **clock.left(progress))
+    terminal.show(result, flags["as_json"])
 
 
 @click.command()
@@ -48,8 +29,10 @@ def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any
 @options.resources
 def check(certificate: str, **flags: Any) -> int:
     """Re-check a saved verdict. Exits 0 if the certificate is valid, and 1 if not."""
-    clock = options.Clock(flags)
-    return 0 if _finish(flags, lambda progress: fpverify.check(certificate, **clock.left(progress))) else 1
+    with terminal.working(flags["as_json"]) as progress:
+        result = fpverify.check(certificate, **options.Clock(flags).left(progress))
+    terminal.show(result, flags["as_json"])
+    return int(not result.valid)
 
 
 @click.command()

@@ -1,25 +1,19 @@
 """Finding inductive boxes: iterate to a fixed point, widening along powers of two, where sums stall."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from fpverify import limits
-from fpverify.arithmetic.arrays import Array, flat, pack, unpack
+from fpverify.arithmetic.arrays import Array, flat
 from fpverify.arithmetic.bounds import NOTHING, box, hull_by, join, within
 from fpverify.arithmetic.rounding import binade, quiet
-from fpverify.arithmetic.sums import Partials
 from fpverify.checker.invariants import MOST_BOXES, encode, observe, refine
 from fpverify.checker.running import Exact, Running
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Invariant
 from fpverify.engines.findings import Findings, Work
-from fpverify.engines.learning import sample_machine
+from fpverify.engines.partitions import partitions
 from fpverify.errors import LimitError
-from fpverify.languages import dfa
-from fpverify.languages.automaton import Automaton, Predecessors, explore, product
+from fpverify.languages.automaton import Automaton, Predecessors
 from fpverify.languages.paths import Paths
-from fpverify.simulator.trunk import simulator
 
 _PATIENCE = 8
 """How often a state on a loop may grow before it is widened."""
@@ -104,75 +98,9 @@ def find_invariant(
     return part, observations
 
 
-def _counts(letters: int, most: int) -> Automaton:
-    """Tells how often each letter has occurred, up to `most` times."""
-    states = np.arange((most + 1) ** letters)[:, None]
-    place = (most + 1) ** np.arange(letters)
-    return Automaton.of(states + place * (states // place % (most + 1) < most), np.zeros(len(states)))
-
-
-def _denominators(claim: Claim) -> Automaton | None:
-    """Tells prefixes apart by their running first-layer denominators, so that each value has its own box."""
-    model = claim.model
-    if model.has_ranges or not model.layers or model.arithmetic.sum != "sequential" or model.letters > 16:
-        return None
-    forward, period, add = simulator(model), model.period, Partials(model.arithmetic).add
-    asking = (
-        model.closing if model.closing and len(model.layers) == 1 else [*range(model.letters), *model.closing]
-    )
-    queries = forward.queries(
-        0, forward.embed(np.repeat(asking, period), np.tile(range(period), len(asking)))
-    )
-    keys = forward.keys(0, forward.embed(np.arange(len(model.vocabulary))[:, None], np.arange(period)))
-    keys = np.broadcast_to(keys, (len(keys), period, *keys.shape[2:]))
-    scores = forward.scores(0, queries, keys[:, :, None])
-    seen = scores[[*model.opening, *range(model.letters), *model.closing]].reshape(-1, *scores.shape[2:])
-    maxima = seen if forward.shifted else np.full_like(seen[:1], np.inf)
-    terms = (
-        forward.terms(scores[:, :, None], maxima)
-        if forward.shifted
-        else forward.terms(scores, scores)[:, :, None]
-    )
-    # Under a maximum that a score has passed, the sum no longer matters.
-    terms = flat(np.where(scores[:, :, None] > maxima, np.nan, terms).reshape(len(scores) * period, -1))
-
-    def step(state: Array, letter: Array, sums: Array) -> Array:
-        return pack(add(unpack(sums), terms[letter * period + phases.label[state]]))
-
-    phases = dfa.cycle(model.letters, period, len(model.opening))
-    try:
-        return explore(
-            phases, pack(terms[np.array(model.opening, np.intp) * period].sum(axis=0)[None]), step, 2**12
-        ).automaton
-    except LimitError:
-        return None
-
-
-def _partitions(findings: Findings) -> Iterator[tuple[int, Automaton]]:
-    """Ever finer ways to tell prefixes apart, each with the length up to which it counts."""
-    letters = findings.claim.model.letters
-    base = dfa.everything(letters)
-    yield 0, base
-    if findings.claim.question != "recognizes" and not findings.claim.model.has_ranges:
-        base = sample_machine(findings.probed)
-        yield 0, base
-
-    def both(a: Automaton, b: Automaton) -> Automaton:
-        return product(a, b, limits.AUTOMATON_STATES)[0]
-
-    denominators = _denominators(findings.claim)
-    for length in (2, 4, 8, 16, 32, 64):
-        counted = both(base, dfa.lengths(letters, length, None))
-        yield length, counted
-        if denominators and length in (2, 16):
-            yield 0, denominators if length == 2 else both(counted, denominators)
-        if (most := int((4 * length) ** (1 / letters)) - 1) > 0:
-            yield length, both(counted, _counts(letters, most))
-
-
 def invariants(findings: Findings, solver: bool = False) -> Work:
     claim, limit = findings.claim, min(MOST_BOXES, findings.memory // 512)
-    for counted, partition in _partitions(findings):
+    for counted, partition in partitions(findings):
         if findings.witness and counted > 2:
             return
         if findings.seeks_bound:

@@ -1,6 +1,7 @@
 """What a caller needs to know about the engines before they start. This module loads none of them."""
 
 from fpverify.claims.claim import Claim
+from fpverify.errors import InputError, quote, suggest
 
 NAMES = ("auto", "smt", "search", "enumeration", "pumping", "saturation", "invariant", "automaton")
 
@@ -17,4 +18,13 @@ def has_small_automaton(claim: Claim) -> bool:
 
 def polishing_time(claim: Claim, timeout: float) -> float:
     """How long to look for a smaller bound or a shorter witness once there is a verdict."""
+    if claim.model.has_ranges:
+        return min(timeout, 1)
     return min(timeout, 1200) / (2 if has_small_automaton(claim) else 20)
+
+
+def require_engine(engine: str) -> None:
+    if engine not in NAMES:
+        raise InputError(
+            f"engine is {quote(engine)}, but it must be one of {', '.join(NAMES)}{suggest(engine, NAMES)}"
+        )

@@ -11,13 +11,13 @@ from fpverify.checker.check import check, establish, identical, outside
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict
-from fpverify.engines import search, solving
+from fpverify.engines import search, solving, weights
 from fpverify.engines.automaton import automaton
 from fpverify.engines.enumeration import enumeration
 from fpverify.engines.findings import Conclusion, Findings, Work
 from fpverify.engines.invariants import invariants
 from fpverify.engines.learning import Learner
-from fpverify.engines.planning import has_small_automaton, polishing_time
+from fpverify.engines.planning import NAMES, has_small_automaton, polishing_time
 from fpverify.engines.probe import Letters
 from fpverify.engines.pumping import pumping
 from fpverify.engines.saturation import saturation
@@ -76,6 +76,18 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
         )
         return result + [Task("automaton", automaton(findings), 0.2)] * exact
     pumps = claim.question == "collapse" and claim.up_to is None
+    if claim.model.has_ranges:
+        table = [
+            (not outputs or not growing, Task("saturation", saturation(findings))),
+            (outputs and constant, Task("invariant", invariants(findings, engine == "smt"), 0.1)),
+            (
+                not findings.seeks_bound and claim.steps != "all",
+                Task("smt", weights.solve(findings), 0.2, 0.25),
+            ),
+            (True, Task("search", _sample_weights(findings), 0.1)),
+        ]
+        wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
+        return [task for applies, task in table if applies and task.name in wanted]
     if engine == "smt":
         steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
         result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
@@ -163,6 +175,16 @@ def _learn_language(findings: Findings, engine: str) -> Work:
         if not witness:
             raise LimitError(f"a DFA with {len(guess):,} states fits every word tried, but was not proved")
         learner.refute(guess, tuple(indices(witness.word, claim.model.alphabet).tolist()))
+
+
+def _sample_weights(findings: Findings) -> Work:
+    """Look for a failing decoder among the corners and random points of the ranges, a little longer each time."""
+    for number, values in enumerate(weights.samples(findings.claim.model)):
+        inner = weights.narrowed(findings, values, 0.1 * (1 + number / 8))
+        refuters = [task for task in tasks(inner, "auto") if task.name not in _PROVERS]
+        yield from run(inner, refuters, polish=0)
+        if weights.adopt(findings, inner, values):
+            return
 
 
 def _checked(conclusion: Conclusion, engine: str) -> Verdict:

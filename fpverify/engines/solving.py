@@ -12,7 +12,7 @@ from fpverify.errors import InternalError, LimitError
 from fpverify.model.words import spell
 
 _FIRST_WINDOW = 3
-_MOST_OPERATIONS = 10**6
+MOST_OPERATIONS = 10**6
 
 
 def unrolling(findings: Findings, patience: float | None = None) -> Work:
@@ -23,7 +23,7 @@ def unrolling(findings: Findings, patience: float | None = None) -> Work:
         # A symbolic length hides which token stands where, which costs little only in the simplest case.
         wide = first == claim.first < 4 and claim.steps == 1 and all(len(m.layers) < 2 for m in claim.models)
         last = min(first + (_FIRST_WINDOW - 1) * wide, first + _FIRST_WINDOW if needed is None else needed)
-        if operations(claim, last) > _MOST_OPERATIONS or (patience and findings.conclusion()):
+        if operations(claim, last) > MOST_OPERATIONS or (patience and findings.conclusion()):
             raise LimitError(f"the formula for {last:,} letters would be too large")
         findings.report(f"Z3 is solving for {last:,} letters")
         unrolled = Unrolled(claim, claim.classes, first, last)

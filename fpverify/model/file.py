@@ -1,4 +1,4 @@
-"""The model file: its schema, the rules between its parts, and writing it back."""
+"""The model file: its schema, and the rules between its parts."""
 
 import math
 import warnings
@@ -6,17 +6,16 @@ from collections import Counter
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import Field, PlainValidator
 
 from fpverify.arithmetic.arrays import RANGE, Array
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.rounding import round_weights
 from fpverify.errors import InputError, WeightWarning, quote, suggest
 from fpverify.model.decoder import Affine, Layer, Model
-from fpverify.model.numbers import from_array, to_number
-from fpverify.validation import require_version, validate
-
-VERSION = 1
+from fpverify.model.numbers import to_number
+from fpverify.model.writing import VERSION
+from fpverify.validation import Record, require_version, validate
 
 
 def _weight(value: object) -> float | tuple[float, float]:
@@ -27,23 +26,19 @@ def _weight(value: object) -> float | tuple[float, float]:
     low, high = to_number(value["min"]), to_number(value["max"])
     if not low <= high:
         raise ValueError("a range's min must be at most its max, and neither may be NaN")
-    return low, high
+    return (low, high) if low < high else low
 
 
 _Weight = Annotated[Any, PlainValidator(_weight)]
 _Matrix = list[list[_Weight]]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
-
-
-class _Affine(_Record):
+class _Affine(Record):
     weight: _Matrix
     bias: list[_Weight] | None = None
 
 
-class _Layer(_Record):
+class _Layer(Record):
     query: _Affine
     key: _Affine
     value: _Affine
@@ -53,7 +48,7 @@ class _Layer(_Record):
     ffn: list[_Affine] | None = None
 
 
-class _Arithmetic(_Record):
+class _Arithmetic(Record):
     format: str
     rounding: str | None = None
     sum: str | None = None
@@ -62,7 +57,7 @@ class _Arithmetic(_Record):
     divide: str | None = None
 
 
-class _File(_Record):
+class _File(Record):
     version: int
     alphabet: list[str]
     special: list[str]
@@ -187,47 +182,6 @@ def _layer(file: _Layer, place: str, width: _Size) -> Layer:
         inputs = _outputs(ffn[-1], f"{place}.ffn[{i}]")
     scale = None if file.scale is None else _vector([file.scale]).reshape(())
     return Layer(query, key, value, file.heads, scale, output, tuple(ffn))
-
-
-def write_model(model: Model) -> dict[str, Any]:
-    """The JSON object that `read_model` turns back into this model."""
-
-    def present(**entries: Any) -> dict[str, Any]:
-        return {
-            key: from_array(value) if isinstance(value, np.ndarray) else value
-            for key, value in entries.items()
-            if value is not None
-        }
-
-    def affine(part: Affine | None) -> dict[str, Any] | None:
-        return None if part is None else present(weight=part.weight, bias=part.bias)
-
-    names = model.vocabulary
-    layers = [
-        present(
-            heads=layer.heads if layer.heads > 1 else None,
-            scale=layer.scale,
-            query=affine(layer.query),
-            key=affine(layer.key),
-            value=affine(layer.value),
-            output=affine(layer.output),
-            ffn=[affine(part) for part in layer.ffn] or None,
-        )
-        for layer in model.layers
-    ]
-    return present(
-        version=VERSION,
-        alphabet=list(model.alphabet),
-        special=list(model.special),
-        start=None if model.start is None else names[model.start],
-        separator=None if model.separator is None else names[model.separator],
-        accept=[names[token] for token in sorted(model.accept)],
-        arithmetic=model.arithmetic.named(),
-        embedding=model.embedding,
-        positions=model.positions,
-        layers=layers,
-        unembedding=affine(model.unembedding),
-    )
 
 
 def warn_of_overflow(model: Model) -> None:

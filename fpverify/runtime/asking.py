@@ -5,8 +5,8 @@ import time
 
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
-from fpverify.engines.planning import NAMES, polishing_time
-from fpverify.errors import InputError, InternalError, quote, suggest
+from fpverify.engines.planning import polishing_time, require_engine
+from fpverify.errors import InternalError
 from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import Limits, Progress, Workers, call
 
@@ -50,10 +50,7 @@ def _is_final(verdict: Verdict) -> bool:
 def ask(
     claim: Claim, engine: str, limits: Limits, progress: Progress | None = None, workers: int = 2
 ) -> Verdict:
-    if engine not in NAMES:
-        raise InputError(
-            f"engine is {quote(engine)}, but it must be one of {', '.join(NAMES)}{suggest(engine, NAMES)}"
-        )
+    require_engine(engine)
     if limits.in_process:
         return _explained(
             call(jobs.decide, claim, engine, "all", limits=limits, progress=progress), engine, None

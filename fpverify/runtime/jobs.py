@@ -56,3 +56,9 @@ def simulate(
     forward = trunk.simulator(model)
     result = run.simulate(forward, word, steps)
     return result.tokens, result.logits, trace.trace(forward, result) if traced else None
+
+
+def build(channel: Channel, asked: Claim, construction: str, settings: dict[str, str]) -> Verdict:
+    from fpverify.constructions import building
+
+    return building.build(asked, construction, settings, channel.report)

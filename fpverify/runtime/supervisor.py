@@ -32,6 +32,8 @@ class Limits:
 
     timeout: float | None
     memory: int | None
+    cancelled: threading.Event | None = None
+    """Lets another thread end the work, as if its time had run out."""
 
     @staticmethod
     def parse(timeout: object, memory: object) -> "Limits":
@@ -116,7 +118,9 @@ class Workers:
         """`partial`, `result` and `limit` with their payloads, and `tick` while nothing happens."""
         next_look = 0.0
         while self._running:
-            if time.monotonic() >= self.deadline:
+            if time.monotonic() >= self.deadline or (
+                self.limits.cancelled and self.limits.cancelled.is_set()
+            ):
                 yield "limit", self.limits.out_of_time
                 return
             if time.monotonic() >= next_look:

@@ -30,7 +30,7 @@ class Status(enum.Enum):
 class Answer:
     status: Status
     values: dict[str, float] = field(default_factory=dict)
-    """The wanted constants. One that the solver leaves free is 0."""
+    """The wanted constants."""
 
 
 _unsatisfiable: set[bytes] = set()
@@ -66,11 +66,19 @@ def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None
         return Answer(Status.UNSAT)
     if result != z3.sat:
         raise LimitError(f"Z3 gave no answer ({solver.reason_unknown()}) on: {query.name}")
-    model, values = solver.model(), dict.fromkeys(wanted, 0.0)
-    for constant in model if wanted else []:
-        if constant.name() in values:
-            values[constant.name()] = _read(model.eval(constant(), model_completion=True))
-    return Answer(Status.SAT, values)
+    if not wanted:
+        return Answer(Status.SAT)
+    # Parsing the declarations again gives the same constants, without walking through the whole model.
+    declarations = "".join(_declaration(text, name) for name in wanted)
+    equations = z3.parse_smt2_string(declarations + "".join(f"(assert (= {name} {name}))" for name in wanted))
+    model = solver.model()
+    values = (_read(model.eval(equation.arg(0), model_completion=True)) for equation in equations)
+    return Answer(Status.SAT, dict(zip(wanted, values, strict=True)))
+
+
+def _declaration(text: str, name: str) -> str:
+    first = text.index(f"\n(declare-const {name} ")
+    return text[first : text.index("\n", first + 1)].partition(" (assert")[0]
 
 
 def _read(value: Any) -> float:

@@ -1,0 +1,87 @@
+"""`build`: a proved decoder for a language."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from fpverify.api import Resources, WordLike, recognition, resource_limits
+from fpverify.arithmetic.formats import Arithmetic
+from fpverify.claims.claim import Claim
+from fpverify.claims.verdict import Verdict
+from fpverify.constructions import CONSTRUCTIONS, decoders
+from fpverify.decoder import Decoder
+from fpverify.errors import InputError, quote, suggest
+from fpverify.model.file import read_model
+from fpverify.model.writing import write_model
+from fpverify.runtime import jobs
+from fpverify.runtime.supervisor import Limits, Progress, call
+
+
+@dataclass(frozen=True)
+class Built:
+    """A decoder, and the verdict that it recognizes its language at every length."""
+
+    decoder: Decoder
+    construction: str
+    verdict: Verdict
+
+    def to_json(self) -> dict[str, Any]:
+        return self.verdict.to_json()
+
+    def __str__(self) -> str:
+        model = self.decoder._model
+        heads = max(layer.heads for layer in model.layers)
+        shape = f"two layers of width {model.width}, {'one head' if heads == 1 else f'{heads} heads in the second'}"
+        positions = "no positions" if model.positions is None else f"positions modulo {model.period}"
+        title = f"Built the {self.construction} construction in {model.arithmetic.format}"
+        return f"{title}: {shape}, {positions}.\n{self.verdict}"
+
+
+@dataclass(frozen=True)
+class Order:
+    """A validated request for a decoder."""
+
+    language: Claim
+    construction: str
+    settings: dict[str, str]
+
+    @staticmethod
+    def of(
+        alphabet: str | Sequence[str], construction: str, arithmetic: Mapping[str, str], **language: Any
+    ) -> "Order":
+        if construction not in CONSTRUCTIONS:
+            raise InputError(
+                f"construction is {quote(construction)}, but it must be one of "
+                f"{', '.join(CONSTRUCTIONS)}{suggest(construction, CONSTRUCTIONS)}"
+            )
+        if isinstance(alphabet, str) and ("," in alphabet or " " in alphabet):
+            alphabet = [name.strip() for name in alphabet.split("," if "," in alphabet else None)]
+        settings = Arithmetic.parse({"format": "e2m2", **arithmetic})
+        # Any model over the alphabet will do to read the language against, once it has been validated.
+        blank = read_model(write_model(decoders.finite(list(alphabet), settings, [], negated=False)))
+        return Order(recognition(blank, **language).validated(), construction, dict(arithmetic))
+
+    def fill(self, limits: Limits, progress: Progress | None = None) -> Built:
+        verdict = call(
+            jobs.build, self.language, self.construction, self.settings, limits=limits, progress=progress
+        )
+        return Built(Decoder(verdict._claim.model), verdict.details["construction"], verdict)
+
+
+def build(
+    alphabet: str | Sequence[str],
+    regex: str | None = None,
+    *,
+    words: Sequence[WordLike] | None = None,
+    dfa: Mapping[str, Any] | None = None,
+    construction: str = "auto",
+    arithmetic: Mapping[str, str] | None = None,
+    **resources: Unpack[Resources],
+) -> Built:
+    """Construct a decoder for a finite, co-finite, cyclic or letter-set language, and prove it.
+
+    Without a format in `arithmetic`, the smallest that can be proved is chosen. Raises InputError, with the
+    reason, for any other language or for too little precision.
+    """
+    order = Order.of(alphabet, construction, arithmetic or {}, regex=regex, words=words, dfa=dfa)
+    return order.fill(resource_limits(resources), resources.get("progress"))

@@ -1,0 +1,59 @@
+"""Lets pytest collect suites, one test for each claim. pytest loads this in every run, so it imports little."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from fpverify.errors import InputError, printable
+from fpverify.files import read_text
+
+if TYPE_CHECKING:
+    from fpverify.suites.file import Task
+
+_CLAIM_TABLE = re.compile(r"^\s*\[\[\s*claims?\s*\]\]", re.MULTILINE)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "SuiteFile | None":
+    """A TOML file that has claims, or that was named on the command line."""
+    if file_path.suffix != ".toml" or file_path.name == "pyproject.toml":
+        return None
+    try:
+        if not parent.session.isinitpath(file_path) and not _CLAIM_TABLE.search(read_text(file_path)):
+            return None
+    except InputError:
+        return None
+    return SuiteFile.from_parent(parent, path=file_path)
+
+
+class SuiteFile(pytest.File):
+    def collect(self) -> Iterator["ClaimItem"]:
+        from fpverify.suites.file import read_suite
+
+        try:
+            tasks = read_suite(self.path)
+        except InputError as error:
+            raise self.CollectError(str(error)) from None
+        if not tasks:
+            raise self.CollectError("the suite has no claims")
+        for task in tasks:
+            yield ClaimItem.from_parent(self, name=printable(task.entry.name), task=task)
+
+
+class ClaimItem(pytest.Item):
+    def __init__(self, *, task: "Task", **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.task = task
+
+    def runtest(self) -> None:
+        from fpverify.suites.running import run_task
+
+        cache = getattr(self.config, "cache", None)
+        outcome = run_task(self.task, cache.mkdir("fpverify") if cache else None)
+        if not outcome.passed:
+            pytest.fail(f"{outcome.problem}\n{outcome.text}", pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"claim: {self.name}"

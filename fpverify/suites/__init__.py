@@ -1,0 +1,1 @@
+"""Suites of claims in TOML, for keeping proofs running in CI."""
