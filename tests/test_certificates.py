@@ -82,6 +82,11 @@ def test_certificates_of_released_formats_stay_valid(path):
         ("saturation", "model.positions", [[0], [1]]),
         ("saturation", "evidence.parts.0.first", 1),
         ("saturation", "evidence.parts.0.edges", [-5]),
+        (
+            "saturation",
+            "evidence.parts",
+            [{"method": "saturation", "first": n, "edges": []} for n in (47, 10**400)],
+        ),
         ("saturation", "evidence.parts.0.splits", 99),
         ("automaton", "claim.bound", 3),
         ("automaton", "evidence.parts.0.last", 100),
@@ -136,6 +141,17 @@ def test_parts_that_hold_apart_must_agree_with_each_other():
     data["evidence"] = {"parts": [{"method": "enumeration", "first": n, "last": n} for n in (1, 2)]}
     data["claim"] |= {"bound": 1, "up_to": 2}
     assert "does not rule out" in fpverify.check(data, **HERE).reason
+
+
+def test_an_absent_parameter_has_its_default():
+    assert fpverify.check(changed("reachable", "claim", {"question": "assumption"}), **HERE).valid
+
+
+def test_check_shows_the_language_that_is_claimed():
+    listed = changed(
+        "enumeration", "claim", {"question": "recognizes", "words": [["a"], ["a", "a"]], "up_to": 2}
+    )
+    assert "{a, a^2}" in str(fpverify.check(listed, **HERE))
 
 
 def test_least_and_shortest_are_worked_out_again():

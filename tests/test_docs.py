@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 
 import pytest
 from helpers import ROOT, example
@@ -25,7 +26,8 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_commands_exit_as_their_comments_say(cli, page):
+def test_commands_exit_as_their_comments_say(cli, page, tmp_path):
+    shutil.copytree(ROOT / "proofs", tmp_path / "proofs")
     for line in commands(page):
         expected = re.search(r"# exit (\d)", line)
         assert cli(*shlex.split(line, comments=True)[1:])[0] == int(expected[1] if expected else 0), line
@@ -35,6 +37,11 @@ def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), {})
     assert (tmp_path / "proof.json").exists()
+
+
+def test_the_suite_page(cli, tmp_path):
+    (tmp_path / "suite.toml").write_text(blocks(ROOT / "docs" / "suites.md", "toml")[0])
+    assert cli("prove", "suite.toml")[0] == 0
 
 
 def test_the_model_page_shows_the_example():

@@ -66,6 +66,8 @@ def test_letters_with_long_or_special_names():
         (r"a\b", "word boundary"),
         ("a*+", "possessive"),
         ("(a", "not valid"),
+        ("(?a)(?u)a", "not valid"),
+        ("(?=((($){2,}){2,}){2,})", "too large"),
         (".*a.{40}", "too large"),
         ("((a{999}){999}){999}", "too large"),
         ("(){999999999}", "too large"),
@@ -81,9 +83,10 @@ def test_a_regex_is_refused_with_the_reason(pattern, reason):
 @pytest.mark.parametrize(
     ("pattern", "size", "letter_set", "period"),
     [
-        ("a|bc", "finite", False, None),
+        ("a|bc", "finite", False, 3),
         ("", "finite", True, 1),
-        ("(?!(a|b|ab|aab)$).*", "cofinite", False, None),
+        ("(?!(a|b|ab|aab)$).*", "cofinite", False, 4),
+        ("(aaa)*|(bbbbb)*", "neither", False, 15),
         (".*a", "neither", False, None),
         ("(?=.*a)(?=.*b).*", "neither", True, 1),
         ("(abc)*", "neither", False, 3),
@@ -131,7 +134,7 @@ def test_cyclic_agrees_with_its_definition(period):
     ],
 )
 def test_words(text, letters):
-    word = parse(text, "ab")
+    word = parse(text, ["a", "b"])
     assert "".join(word) == letters
     assert parse(str(word), "ab") == word == from_json(word.to_json(), "ab")
 

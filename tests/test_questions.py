@@ -71,6 +71,21 @@ def test_a_huge_bound_is_refuted_by_a_pair_of_that_length():
     assert min(word.length for word in verdict.words) >= 10**12
 
 
+def test_a_bound_past_the_longest_word_is_unknown():
+    assert (
+        decide(Claim("collapse", Decoder.load("contains-a")._model, bound=10**19), "pumping", 1).verdict
+        == "unknown"
+    )
+
+
+@pytest.mark.parametrize("order", ["pairwise", "exact"])
+def test_a_bfloat16_denominator_overflows_only_past_2_to_the_127(order):
+    verdict = decide(
+        Claim("collapse", model_of(example("majority"), format="bfloat16", sum=order)), "saturation", polish=0
+    )
+    assert 2**127 < verdict.bound < 2**140
+
+
 def test_a_wide_decoder_collapses_past_65000():
     verdict = decide(Claim("collapse", Decoder.load("wide-overflow")._model), "saturation")
     assert verdict.verdict == "proved"

@@ -30,7 +30,7 @@ from fpverify.claims.evidence import (
     Unrolling,
 )
 from fpverify.claims.verdict import Family, Verdict
-from fpverify.errors import EvidenceError, LimitError
+from fpverify.errors import EvidenceError, LimitError, quote
 from fpverify.languages import classes, dfa
 from fpverify.languages.automaton import Automaton, product
 from fpverify.languages.paths import Paths
@@ -50,8 +50,10 @@ def check(claim: Claim, verdict: str, evidence: Evidence) -> Verdict:
 
 def audit_part(claim: Claim, part: Part, words: Automaton | None = None) -> Audit:
     """What one part establishes about the claim's words, or about `words` instead."""
-    if part.first < 0 or (part.last is not None and part.last < part.first):
-        raise EvidenceError(f"a part covers the lengths {part.first} to {part.last}, which is no range")
+    if not 0 <= part.first < 2**512 or (part.last is not None and part.last < part.first):
+        raise EvidenceError(
+            f"a part covers the lengths {quote(part.first)} to {quote(part.last)}, which is no range"
+        )
     words = claim.classes if words is None else words
     match part:
         case Enumeration():

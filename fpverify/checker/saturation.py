@@ -20,6 +20,7 @@ from fpverify.claims.evidence import Saturation
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.languages import dfa
 from fpverify.languages.automaton import Automaton, product
+from fpverify.languages.paths import Paths
 from fpverify.model.decoder import Model
 from fpverify.smt.text import Query
 
@@ -129,10 +130,11 @@ def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: 
     # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
     # weights it is a function of the last letter and the phase, so the phase can stand for the output.
     by_phase = claim.question == "collapse" and claim.model.has_ranges and runs[0].is_silent(first)
-    for label, state in set(zip(both.label.tolist(), ending.tolist())):
-        if label >= 0 and by_phase:
+    long_enough = (both.label >= 0) & (Paths(both).longest >= min(first, 2**53))
+    for label, state in set(zip(both.label[long_enough].tolist(), ending[long_enough].tolist())):
+        if by_phase:
             result.add((label, ((f"whatever phase {endings.label[state]} gives",),)))
-        elif label >= 0 and (letter[state] >= 0 or first == 0):
+        else:
             options = []
             for run in runs:
                 token = letter_tokens(run.model, claim.model.alphabet)[letter[state]]

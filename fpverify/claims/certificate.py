@@ -77,7 +77,7 @@ def read_certificate(data: object) -> tuple[Claim, str, Evidence]:
         regex=asked.regex,
         words=None if asked.words is None else tuple(listed),
         dfa=None if asked.dfa is None else validate(Dfa, asked.dfa, "claim.dfa"),
-        over=asked.over,
+        over=asked.over or ("reachable" if asked.question == "assumption" else None),
     )
     _inside("claim", Claim.validated, claim)
     try:

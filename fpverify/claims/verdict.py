@@ -91,6 +91,12 @@ class Verdict:
             "steps": claim.steps,
             "inputs": claim.inputs,
         }
+        if claim.question == "recognizes":
+            result["target"] = {
+                k: v
+                for k, v in claim.parameters().items()
+                if k in ("regex", "words", "dfa") and v is not None
+            }
         if claim.other is not None:
             result["other_arithmetic"] = claim.other.arithmetic.to_json()
         if self.verdict == "unknown":

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import printable
+from fpverify.languages.to_regex import to_regex
 from fpverify.model.words import spell, token_text
 
 _READINGS = {
@@ -39,7 +40,16 @@ def _statement(claim: Claim, verdict: str) -> str:
         )
     if claim.regex is not None:
         return f"the decoder accepts exactly the words that match {printable(claim.regex)}"
-    return f"the decoder accepts exactly the words of the {'list' if claim.dfa is None else 'DFA'}"
+    if claim.words is not None:
+        shown = [
+            *map(str, claim.words[:20]),
+            *[f"and {len(claim.words) - 20:,} more"] * (len(claim.words) > 20),
+        ]
+        return f"the decoder accepts exactly the words {{{', '.join(shown)}}}"
+    regex = claim.target and to_regex(claim.target, claim.model.alphabet)
+    return "the decoder accepts exactly the words of the DFA" + (
+        "" if regex is None else f" for {printable(regex)}"
+    )
 
 
 def _scope(verdict: Verdict) -> Iterator[str]:

@@ -8,11 +8,10 @@ import numpy as np
 
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.rounding import round_weights
-from fpverify.checker.check import check
+from fpverify.checker.check import audit_part, check
 from fpverify.checker.invariants import MOST_BOXES
-from fpverify.checker.saturation import audit_saturation
 from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Evidence, Part, Saturation
+from fpverify.claims.evidence import Enumeration, Evidence, Part, Saturation
 from fpverify.claims.verdict import Verdict
 from fpverify.constructions import decoders, formulas
 from fpverify.engines.invariants import find_invariant
@@ -80,8 +79,11 @@ def _prove(claim: Claim, assumption: bool) -> Verdict | str:
 
 
 def _parts(claim: Claim) -> list[Part] | None:
-    """One invariant; or, where sums grow without stalling, one for short words and saturation for the rest."""
+    """One invariant; or, where sums grow without stalling, saturation for long words and a part for the rest."""
     partition = marks(claim) or dfa.lengths(claim.model.letters, 3, None)
+
+    def holds(part: Part) -> bool:
+        return not claim.conflict(sorted(audit_part(claim, part).observations))
 
     def invariant(last: int | None) -> list[Part]:
         part, observations = find_invariant(claim, claim.classes, 0, last, partition, False, MOST_BOXES)
@@ -90,12 +92,17 @@ def _parts(claim: Claim) -> list[Part] | None:
     if whole := invariant(None):
         return whole
     longest = Paths(claim.classes).longest
-    last = int(longest[np.isfinite(longest)].max(initial=0)) + 2
-    if claim.model.positions is None and (short := invariant(last)):
-        rest = Saturation(last + 1, sorted({*range(1, last + 4), *grid(horizons(claim)[0], 24)}))
-        if not claim.conflict(sorted(audit_saturation(claim, claim.classes, rest).observations)):
-            return [*short, rest]
-    return None
+    last = int(longest[np.isfinite(longest)].max(initial=0))
+    rest = Saturation(last + 1, sorted({*range(1, last + 4), *grid(horizons(claim)[0], 24)}))
+    if claim.model.positions is not None or not last or not holds(rest):
+        return None
+    if short := invariant(last):
+        return [*short, rest]
+    return (
+        [Enumeration(0, last), rest]
+        if claim.model.letters**last <= 2**14 and holds(Enumeration(0, last))
+        else None
+    )
 
 
 def build(

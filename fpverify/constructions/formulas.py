@@ -16,7 +16,7 @@ Mark = tuple[int, int]
 """A letter, and its position modulo the period."""
 Marks = frozenset[Mark]
 
-MOST_FLAGS = 14
+MOST_FLAGS = 18
 MOST_PATTERNS = 256
 LONGEST_WORD = 64
 _STATES = 2**18
@@ -110,10 +110,12 @@ def cyclic_formula(language: Automaton, period: int) -> Formula:
     try:
         while conflict := finder.table(flags)[1]:
             flags.append(finder.separate(*conflict))
-            if len(flags) > MOST_FLAGS + 4:
+            if len(flags) > MOST_FLAGS:
                 raise LimitError
     except LimitError:
-        raise InputError(f"the language is cyclic, but needs more than {MOST_FLAGS} flags") from None
+        raise InputError(
+            f"the language is cyclic, but needs more than {MOST_FLAGS} flags, or too many combinations of them"
+        ) from None
     for flag in sorted(flags, key=len):
         if len(flags) > 1 and not finder.table([f for f in flags if f != flag])[1]:
             flags.remove(flag)

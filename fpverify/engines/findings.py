@@ -92,8 +92,11 @@ class Findings:
         self.families.setdefault(observation, (family, evidence))
         if self.claim.bound is not None:
             extra = max(0, -((family.member(family.start).length - self.claim.bound) // family.loop.length))
-            if evidence.proof is None or self.claim.bound < limits.SIMULATED_POSITIONS // 2:
-                self.saw(observation, family.member(family.start + extra), "pumping")
+            member = family.member(family.start + extra)
+            if member.length <= (limits.SIMULATED_POSITIONS // 2 if evidence.proof else limits.WORD_LENGTH):
+                self.saw(observation, member, "pumping")
+            else:
+                self.limits["pumping"] = "a witness as long as the bound could not be replayed"
 
     def proved(self, part: Part, observations: set[Observation]) -> bool:
         """Keep a part whose observations the claim allows."""

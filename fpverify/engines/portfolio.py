@@ -76,10 +76,14 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
         )
         return result + [Task("automaton", automaton(findings), 0.2)] * exact
     pumps = claim.question == "collapse" and claim.up_to is None
+    steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
     if claim.model.has_ranges:
         table = [
             (not outputs or not growing, Task("saturation", saturation(findings))),
-            (outputs and constant, Task("invariant", invariants(findings, engine == "smt"), 0.1)),
+            (
+                steppable if engine == "smt" else outputs and constant,
+                Task("invariant", invariants(findings, engine == "smt"), 0.1),
+            ),
             (
                 not findings.seeks_bound and claim.steps != "all",
                 Task("smt", weights.solve(findings), 0.2, 0.25),
@@ -89,7 +93,6 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
         wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
         return [task for applies, task in table if applies and task.name in wanted]
     if engine == "smt":
-        steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
         result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
         if steppable and claim.up_to is None:
             result.append(Task("invariant", invariants(findings, solver=True)))

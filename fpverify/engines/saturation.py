@@ -16,8 +16,8 @@ from fpverify.languages.automaton import Automaton
 def grid(end: int, count: int) -> list[int]:
     """About `count` edges in geometric progression below `end`, so single positions at first."""
     edges = [1]
-    while edges[-1] < end:
-        ratio = math.exp((math.log(end) - math.log(edges[-1])) / max(1, count - len(edges)))
+    while edges[-1] < end and len(edges) < count:
+        ratio = math.exp((math.log(end) - math.log(edges[-1])) / (count - len(edges)))
         edges.append(max(edges[-1] + 1, int(edges[-1] * ratio)))
     return edges[:-1]
 
@@ -83,7 +83,7 @@ def _halve(findings: Findings, part: Saturation) -> Work:
     """Bisect with whole proofs, where one pass over every length would have too many boxes."""
     failing, holding = findings.floor - 1, part.first
     while holding - (failing := max(failing, findings.floor - 1)) > 1:
-        first = max(failing + 1, math.isqrt(failing * holding))
+        first = min(holding - 1, max(failing + 1, math.isqrt(max(failing, 1) * holding)))
         holds = _offer(findings, dataclasses.replace(part, first=first))
         failing, holding = (failing, first) if holds else (first, holding)
         yield 1

@@ -52,7 +52,7 @@ def is_cyclic(dfa: Automaton, period: int) -> bool:
 def least_period(dfa: Automaton) -> int | None:
     """The least m up to LONGEST_PERIOD for which the language is m-cyclic."""
     by_one_letter = dfa.next
-    for period in range(1, min(len(dfa), LONGEST_PERIOD) + 1):
+    for period in range(1, LONGEST_PERIOD + 1):
         doubled = np.take_along_axis(by_one_letter, by_one_letter, axis=0)
         if np.array_equal(doubled, by_one_letter) and is_cyclic(dfa, period):
             return period

@@ -45,7 +45,7 @@ def compile_regex(pattern: str, alphabet: Sequence[str], place: str = "the regex
             warnings.simplefilter("ignore", FutureWarning)
             tree = parser.parse(pattern)
         return merge(_Builder(alphabet).determinise(tree), rounds=64)[0]
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, ValueError) as error:
         raise InputError(f"{place} {quote(pattern)} is not valid: {error}") from None
     except RecursionError:
         raise InputError(f"{place} {quote(pattern)} is nested too deeply") from None
@@ -147,6 +147,7 @@ class _Builder:
             return self.opened[node, at_start]
         result: set[frozenset[int]] = set()
         stack, seen = [node], set(path)
+        self.spend(8 + len(path))
         while stack:
             if (current := stack.pop()) in seen:
                 continue
