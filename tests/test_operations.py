@@ -6,16 +6,13 @@ import math
 import numpy as np
 import pytest
 import reference
+from circuits import circuit_differs, clauses_differ
 from helpers import equal
 from reference import ROUNDINGS, Reference, values_of
 
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers
 from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
-from fpverify.smt import text
-from fpverify.smt.script import Script
-from fpverify.smt.solver import Status, solve
-from fpverify.smt.terms import Terms
 
 BINARY = {
     "add": lambda ops, a, b: ops.add(a, b),
@@ -38,42 +35,6 @@ def oracle(operation, name, mode):
     return np.array([[reference.apply(operation, name, mode, a, b) for b in values] for a in values])
 
 
-def by_cases(x, name, results):
-    """The entry of `results` for x, as a decision tree over its order, with -0 before +0."""
-    values, target = values_of(name), Format.parse(name)
-    order = sorted(range(len(values) - 1), key=lambda i: (values[i], math.copysign(1, values[i])))
-
-    def tree(some):
-        if len({results[i] for i in some}) == 1:
-            return results[some[0]]
-        middle = values[some[len(some) // 2]]
-        below = (
-            f"(fp.isNegative {x})"
-            if len(some) == len(order)
-            else f"(fp.lt {x} {text.literal(middle, target)})"
-        )
-        return f"(ite {below} {tree(some[: len(some) // 2])} {tree(some[len(some) // 2 :])})"
-
-    return f"(ite (fp.isNaN {x}) {results[-1]} {tree(order)})"
-
-
-def circuit_differs(name, settings, build, table, lowered=False):
-    """Ask Z3, with the operands left free, for any on which the circuit is not the table."""
-    target, script = Format.parse(name), Script()
-    ops = Terms(Arithmetic.parse({"format": name, **settings}), script, lowered)
-    operands = [ops.variable("x") for _ in range(table.ndim)]
-    got = ops.write(build(ops, *map(np.array, operands)).item())
-
-    def expected(part, variables):
-        if not variables:
-            return text.literal(float(part), target)
-        return by_cases(ops.write(variables[0]), name, [expected(row, variables[1:]) for row in part])
-
-    want = script.define(text.sort(target), expected(table, operands))
-    goal = f"(not (or (= {got} {want}) (fp.eq {got} {want})))"
-    return solve(text.Query("test", (), tuple(script.lines), goal)).status is Status.SAT
-
-
 @pytest.mark.parametrize("mode", ROUNDINGS)
 @pytest.mark.parametrize("operation", [*BINARY, "exp", "relu"])
 def test_every_operand(small_format, mode, operation):
@@ -82,9 +43,7 @@ def test_every_operand(small_format, mode, operation):
     numbers = Numbers(Arithmetic.parse({"format": small_format, "rounding": mode}))
     assert equal(build(numbers, *np.meshgrid(*[values] * table.ndim, indexing="ij")), table)
     assert not circuit_differs(small_format, {"rounding": mode}, build, table)
-    if operation == "div":  # a ladder has one zero, and a denominator is never -0
-        table = np.where((values == 0) & np.signbit(values), table[:, :1], table)
-    assert not circuit_differs(small_format, {"rounding": mode}, build, table, lowered=True)
+    assert not clauses_differ(small_format, {"rounding": mode}, build, table)
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
@@ -105,14 +64,16 @@ def test_every_sum_of_two_through_a_wider_format(small_format, mode, settings):
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
-def test_addition_where_the_exponent_is_wider_than_the_significand(mode):
-    assert not circuit_differs("e4m2", {"rounding": mode}, BINARY["add"], oracle("add", "e4m2", mode))
+@pytest.mark.parametrize("name", ["e4m2", "e5m2"])
+def test_addition_where_the_exponent_is_wider_than_the_significand(name, mode):
+    assert not circuit_differs(name, {"rounding": mode}, BINARY["add"], oracle("add", name, mode))
 
 
-def test_the_circuit_comparison_notices_one_wrong_entry():
+def test_the_comparisons_notice_one_wrong_entry():
     table = oracle("mul", "e2m2", "up").copy()
     table[9, 7] = -table[9, 7]
     assert circuit_differs("e2m2", {"rounding": "up"}, BINARY["mul"], table)
+    assert clauses_differ("e2m2", {"rounding": "up"}, BINARY["mul"], table)
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)

@@ -46,7 +46,7 @@ def _statement(claim: Claim, verdict: str) -> str:
             *[f"and {len(claim.words) - 20:,} more"] * (len(claim.words) > 20),
         ]
         return f"the decoder accepts exactly the words {{{', '.join(shown)}}}"
-    regex = claim.target and to_regex(claim.target, claim.model.alphabet)
+    regex = None if claim.target is None else to_regex(claim.target, claim.model.alphabet)
     return "the decoder accepts exactly the words of the DFA" + (
         "" if regex is None else f" for {printable(regex)}"
     )
