@@ -4,13 +4,21 @@ import dataclasses
 import functools
 import typing
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from fpverify.errors import InputError, printable, quote, suggest
 
 T = TypeVar("T")
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Whole = Annotated[int, BeforeValidator(_whole)]
+"""An integer, which some tools write as 1.0."""
 
 
 class Record(BaseModel):
@@ -43,7 +51,7 @@ def validate(schema: type[T], data: object, place: str = "") -> T:
 
 def require_version(data: object, newest: int, kind: str) -> None:
     """Checked first, since a newer file may well have keys that this release does not know."""
-    version = data.get("version") if isinstance(data, dict) else None
+    version = _whole(data.get("version")) if isinstance(data, dict) else None
     if type(version) is int and version > newest:
         raise InputError(
             f"version is {version}, but this release reads {kind} up to version {newest}; upgrade fpverify"

@@ -26,8 +26,9 @@ def edited(old, new):
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("float16", "Float16").replace("nearest-even", "Nearest-Even").encode(),
+        CLEAN.replace('"version": 1', '"version": 1.0').encode(),
     ],
-    ids=["bom", "utf-16", "utf-16-be", "crlf", "case"],
+    ids=["bom", "utf-16", "utf-16-be", "crlf", "case", "version"],
 )
 def test_saved_forms_read_like_the_clean_file(tmp_path, data):
     (tmp_path / "model.json").write_bytes(data)

@@ -103,6 +103,12 @@ def test_the_least_bound_comes_with_the_pair_below_it(steps):
     assert fpverify.collapse(decoder, bound=500, steps=steps, **HERE).verdict == "proved"
 
 
+def test_the_solver_alone_finds_the_least_bound_and_refutes_every_bound():
+    verdict = decide(Claim("collapse", model_of(example("majority"), format="e3m2", rounding="up")), "smt")
+    assert (verdict.verdict, verdict.bound, verdict.least) == ("proved", 11, True)
+    assert fpverify.collapse("contains-a", engine="smt", **HERE).families
+
+
 def test_no_counterexample_so_far_is_not_a_proof():
     claim = Claim("recognizes", Decoder.load("contains-a")._model, regex=".*a.*")
     verdict = decide(claim, "enumeration", seconds=0.3)

@@ -14,8 +14,9 @@ from fpverify.arithmetic.bounds import Bounds, box, point, within
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.checker import audit
 from fpverify.checker.boxes import BoxForward
-from fpverify.checker.check import audit_part, check
+from fpverify.checker.check import check
 from fpverify.checker.exploration import explore_outputs
+from fpverify.checker.parts import audit_part
 from fpverify.checker.stretches import Stretches
 from fpverify.checker.witnesses import Replay
 from fpverify.claims.claim import Claim

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fpverify.checker.check import audit_part
 from fpverify.checker.export import bounded_queries
+from fpverify.checker.parts import audit_part
 from fpverify.checker.scores import layer_query
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Saturation

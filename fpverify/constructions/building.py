@@ -8,8 +8,9 @@ import numpy as np
 
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.rounding import round_weights
-from fpverify.checker.check import audit_part, check
+from fpverify.checker.check import check
 from fpverify.checker.invariants import MOST_BOXES
+from fpverify.checker.parts import audit_part
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Enumeration, Evidence, Part, Saturation
 from fpverify.claims.verdict import Verdict

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fpverify import limits
-from fpverify.checker.check import covered
+from fpverify.checker.parts import covered
 from fpverify.checker.witnesses import Replay, label_of
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Evidence, Part, Pumped

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpverify.checker import exploration
-from fpverify.checker.check import check, establish, identical, outside
+from fpverify.checker.check import check, outside
+from fpverify.checker.parts import establish, identical
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict

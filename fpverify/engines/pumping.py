@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fpverify.checker.audit import names
-from fpverify.checker.check import family_words
+from fpverify.checker.refutations import family_words
 from fpverify.checker.witnesses import Replay
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Invariant, Pumped, Saturation

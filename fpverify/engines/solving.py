@@ -9,7 +9,7 @@ from fpverify.claims.evidence import Unrolling
 from fpverify.engines.findings import Findings, Work
 from fpverify.engines.pumping import bound_output, from_words
 from fpverify.errors import InternalError, LimitError
-from fpverify.model.words import spell
+from fpverify.model.words import Word, spell
 
 _FIRST_WINDOW = 3
 MOST_OPERATIONS = 10**6
@@ -17,54 +17,56 @@ MOST_OPERATIONS = 10**6
 
 def unrolling(findings: Findings, patience: float | None = None) -> Work:
     """With `patience`, a query gets that many seconds, and more each time that it runs out."""
-    claim, alphabet = findings.claim, findings.claim.model.alphabet
-    while findings.reach() < (float("inf") if (needed := findings.last_needed) is None else needed):
-        first = int(findings.reach()) + 1
+    claim = findings.claim
+    while findings.reach() < (needed := math.inf if findings.last_needed is None else findings.last_needed):
+        if patience and findings.conclusion():
+            return
+        first, floor = int(findings.reach()) + 1, findings.floor
         # A symbolic length hides which token stands where, which costs little only in the simplest case.
         wide = first == claim.first < 4 and claim.steps == 1 and all(len(m.layers) < 2 for m in claim.models)
-        last = min(first + (_FIRST_WINDOW - 1) * wide, first + _FIRST_WINDOW if needed is None else needed)
-        if operations(claim, last) > MOST_OPERATIONS or (patience and findings.conclusion()):
+        last = int(min(first + (_FIRST_WINDOW - 1) * wide, needed))
+        if operations(claim, last) > MOST_OPERATIONS:
             raise LimitError(f"the formula for {last:,} letters would be too large")
         findings.report(f"Z3 is solving for {last:,} letters")
         unrolled = Unrolled(claim, claim.classes, first, last)
-        known: dict[int, Observation] = {}
-        for _, observations in findings.parts if claim.question == "collapse" else []:
-            known |= {
-                observation[0]: observation
-                for observation in observations
-                if _.last is None or _.last >= findings.floor
-            }
         while True:
-            expected = {alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
             try:
-                values = unrolled.find(expected, min(patience or math.inf, findings.seconds_left))
+                holds = _decide_window(findings, unrolled, patience or math.inf)
+                break
             except LimitError:
                 if patience is None or findings.seconds_left <= 0:
                     raise
                 patience *= 4
                 yield 4
-                continue
-            if values is None:
-                findings.proved(Unrolling(first, last, expected), set(known.values()))
-                break
-            word = spell(unrolled.words[0].read(values), alphabet)
-            seen = findings.try_word(word, "smt")
-            if seen and claim.question == "collapse" and seen[0] not in known:
-                known[seen[0]] = seen
-            elif seen and claim.conflict([*known.values(), seen]):
-                if findings.reach() + 1 == first and not findings.witness and not findings.conclusion():
-                    _forget(findings, first)
-                break
-            else:
-                raise InternalError(f"Z3 and the simulator disagree on the word {word}")
+        if not holds and findings.seeks_bound:
+            # An output has changed, so the windows before this one belong to a bound that is too small.
+            findings.parts = [(p, seen) for p, seen in findings.parts if p.last is None or p.last >= first]
+            if findings.floor == floor:
+                return
         yield 2
 
 
-def _forget(findings: Findings, first: int) -> None:
-    """Drop the windows below a length at which the output has changed, so that a new run starts there."""
-    findings.parts = [
-        (part, seen) for part, seen in findings.parts if part.last is None or part.last >= first
-    ]
+def _decide_window(findings: Findings, unrolled: Unrolled, seconds: float) -> bool:
+    """For collapse, a last letter's output is taken from the neighbouring parts, or from Z3's first word."""
+    claim, (word,) = findings.claim, unrolled.words
+    known: dict[int, Observation] = {}
+    for part, observations in findings.parts if claim.question == "collapse" else []:
+        if part.last is None or part.last >= findings.floor:
+            known |= {observation[0]: observation for observation in observations}
+    while True:
+        expected = {claim.model.alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
+        if (values := unrolled.find(expected, min(seconds, findings.seconds_left))) is None:
+            return findings.proved(Unrolling(word.first, word.last, expected), set(known.values()))
+        found = spell(word.read(values), claim.model.alphabet)
+        seen = findings.try_word(found, "smt")
+        if seen and claim.question == "collapse" and seen[0] not in known:
+            known[seen[0]] = seen
+        elif seen and claim.conflict([*known.values(), seen]):
+            if claim.question == "collapse" and (bound := findings.bound):  # the other word of the pair
+                findings.try_word(Word(((claim.model.alphabet[seen[0]], bound),)), "smt")
+            return False
+        else:
+            raise InternalError(f"Z3 and the simulator disagree on the word {found}")
 
 
 def families(findings: Findings) -> Work:

@@ -15,7 +15,7 @@ from fpverify.errors import InputError, WeightWarning, quote, suggest
 from fpverify.model.decoder import Affine, Layer, Model
 from fpverify.model.numbers import to_number
 from fpverify.model.writing import VERSION
-from fpverify.validation import Record, require_version, validate
+from fpverify.validation import Record, Whole, require_version, validate
 
 
 def _weight(value: object) -> float | tuple[float, float]:
@@ -42,7 +42,7 @@ class _Layer(Record):
     query: _Affine
     key: _Affine
     value: _Affine
-    heads: int = Field(1, ge=1)
+    heads: Whole = Field(1, ge=1)
     scale: _Weight | None = None
     output: _Affine | None = None
     ffn: list[_Affine] | None = None
@@ -58,7 +58,7 @@ class _Arithmetic(Record):
 
 
 class _File(Record):
-    version: int
+    version: Whole
     alphabet: list[str]
     special: list[str]
     start: str | None = None

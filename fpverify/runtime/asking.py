@@ -43,8 +43,9 @@ def _better(old: Verdict, new: Verdict) -> Verdict:
     )
 
 
-def _is_final(verdict: Verdict) -> bool:
-    return verdict.verdict != "unknown" and verdict.least is not False and verdict.shortest is not False
+def _is_final(claim: Claim, verdict: Verdict) -> bool:
+    smaller_bound_wanted = claim.bound is None and verdict.least is False
+    return verdict.verdict != "unknown" and not smaller_bound_wanted and verdict.shortest is not False
 
 
 def ask(
@@ -57,11 +58,8 @@ def ask(
         )
     best = Verdict("unknown", claim, assumption="unknown" if claim.question == "collapse" else None)
     roomy = min(workers, cores()) > 1 and (limits.memory or _SECOND_WORKER_MEMORY) >= _SECOND_WORKER_MEMORY
-    second_due = (
-        time.monotonic() + _SECOND_WORKER_AFTER
-        if engine == "auto" and roomy and claim.over in (None, "reachable")
-        else None
-    )
+    shared = engine == "auto" and roomy and claim.over in (None, "reachable")
+    second_due = time.monotonic() + _SECOND_WORKER_AFTER if shared else None
     limit, stop = None, float("inf")
     with Workers(limits, progress) as pool:
         pool.start(jobs.decide, claim, engine, "first" if second_due else "all")
@@ -70,20 +68,14 @@ def ask(
             if kind in ("partial", "result"):
                 best = _better(best, payload)
                 if best.verdict != "unknown":
-                    polish = 0 if _is_final(best) else polishing_time(claim, limits.timeout or 1e9)
+                    polish = 0 if _is_final(claim, best) else polishing_time(claim, limits.timeout or 1e9)
                     stop = min(stop, now + polish + _GRACE_SECONDS)
-                if _is_final(best) and (best.assumption != "unknown" or kind == "result"):
-                    break
-                if (
-                    kind == "result"
-                    and (second_due or payload.verdict != "unknown")
-                    and claim.bound is not None
-                ):
+                if _is_final(claim, best) and (best.assumption != "unknown" or kind == "result"):
                     break
             limit = payload if kind == "limit" else limit
             if now > stop:
                 break
-            if second_due and now > second_due and not _is_final(best):
+            if second_due and now > second_due and not _is_final(claim, best):
                 second_due = None
                 pool.start(jobs.decide, claim, engine, "second")
         if time.monotonic() >= pool.deadline:

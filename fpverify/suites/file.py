@@ -107,7 +107,8 @@ class Task:
 
 
 def _task(path: Path, raw: dict[str, Any]) -> Task:
-    entry = validate(Entry, raw)
+    keywords = {key: raw[key].lower() for key in ("question", "expect") if isinstance(raw.get(key), str)}
+    entry = validate(Entry, raw | keywords)
     for key in sorted(entry.model_fields_set - _COMMON - _OWN_KEYS[entry.question]):
         raise InputError(f"it has the key {quote(key)}, which {entry.question} does not take")
     answers = ("accepted", "rejected") if entry.question == "run" else ("proved", "refuted")
@@ -162,7 +163,7 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
 def read_suite(path: Path) -> list[Task]:
     name, text = printable(str(path)), files.read_text(path)
     try:
-        data = tomllib.loads(text)
+        data = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
         require_version(data, VERSION, "suites")
         claims = validate(_Suite, data).claim
     except RecursionError:
