@@ -151,6 +151,7 @@ def test_check_shows_the_language_that_is_claimed():
     listed = changed(
         "enumeration", "claim", {"question": "recognizes", "words": [["a"], ["a", "a"]], "up_to": 2}
     )
+    listed["evidence"]["parts"][0]["last"] = 2
     assert "{a, a^2}" in str(fpverify.check(listed, **HERE))
 
 

@@ -121,7 +121,7 @@ def test_no_counterexample_so_far_is_not_a_proof():
 @pytest.mark.parametrize("engine", ["enumeration", "smt"])
 @pytest.mark.parametrize("steps", ["n", "n^2"])
 def test_a_growing_budget_leaks_the_length(engine, steps):
-    decoder = Decoder.from_json(example("contains-a") | {"layers": []})
+    decoder = Decoder.from_json(example("contains-a") | {"layers": [], "accept": []})
     assert fpverify.collapse(decoder, bound=2, up_to=3, steps=2, engine=engine, **HERE).verdict == "proved"
     assert (
         fpverify.collapse(decoder, bound=2, up_to=3, steps=steps, engine=engine, **HERE).verdict == "refuted"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fpverify.arithmetic.formats import FLOAT16, FLOAT32, Arithmetic, Format
+from fpverify.arithmetic.formats import FLOAT16, Arithmetic, Format
 from fpverify.smt import text
 from fpverify.smt.script import Script
 from fpverify.smt.terms import Terms
@@ -41,14 +41,14 @@ def _shift(mode: str) -> str:
     return f"(=> {all_of(inside)} (= {add(moved, 't', F, mode)} {add(near, 'd', F, mode)}))"
 
 
-def _error(operation: Callable[[str, str, str], str], mode: str) -> str:
-    """In float32 the operands' product and sum are exact, and their quotient is bracketed."""
-    a, b, result = (text.convert(x, F, FLOAT32, mode) for x in ("a", "b", operation("a", "b", mode)))
+def _error(mode: str) -> str:
+    """x stands for an exact result. The allowance is rounded down, and the error away from zero."""
     scale = 0.5 if mode.startswith("nearest") else 1
-    u, tiny = scale * 2.0**-F.mantissa_bits, _n(scale * F.least, FLOAT32)
-    above = add(mul(operation(a, b, "down"), _n(1 + u, FLOAT32), "down"), tiny, FLOAT32, "down")
-    below = add(mul(operation(a, b, "up"), _n(1 - u, FLOAT32), "up"), f"(fp.neg {tiny})", FLOAT32, "up")
-    return f"(=> (fp.lt {result} {_n(F.largest, FLOAT32)}) (fp.leq {below} {result} {above}))"
+    rounded = text.convert(text.convert("x", FLOAT16, F, mode), F, FLOAT16, mode)
+    relative = mul("x", _n(scale * 2.0**-F.mantissa_bits, FLOAT16), "down")
+    allowance = text.greater(relative, _n(scale * F.least, FLOAT16))
+    errors = (add(a, f"(fp.neg {b})", FLOAT16, "up") for a, b in (("x", rounded), (rounded, "x")))
+    return all_of(f"(fp.leq {error} {allowance})" for error in errors)
 
 
 def _exp_is_monotone() -> tuple[Query, str]:
@@ -133,10 +133,9 @@ def entries() -> Iterator[tuple[str, Query, str]]:
     even = text.any_of(f"(= d {_n(d)})" for d in (-4, -2, 2, 4))
     title = "inside a binade, addition commutes with a shift by an even number of ulps"
     yield "shift-in-binade", *_lemma(title, "x t d", [f"(fp.lt {_n(8)} x {_n(15)})", even], _shift)
-    premises = [f"(fp.lt {zero} {x} {infinity})" for x in "ab"]
-    for name, operation in (("product", mul), ("quotient", div)):
-        title = f"a {name} is off by one relative rounding error and one underflow at most"
-        yield f"{name}-error", *_lemma(title, "a b", premises, lambda m, f=operation: _error(f, m))  # type: ignore[misc]
+    title = "rounding is off by one relative error, or by one underflow, at most"
+    premises = [f"(fp.leq {_n(0, FLOAT16)} x {_n(F.largest, FLOAT16)})"]
+    yield "rounding-error", *_lemma(title, "x", premises, _error, FLOAT16)
     stalled = f"(= partial {add('partial', one, F, 'nearest-even')})"
     body = (f"(declare-const partial {text.sort(F)})",)
     notes = ("sat: this is why Lemma 5.3 is false in general",)
