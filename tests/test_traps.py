@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import HERE, decide, example, model_of, one_head, random_model
+from helpers import decide, example, model_of, one_head, random_model
 from reference import Reference
 
 import fpverify
@@ -18,12 +18,14 @@ from fpverify.checker.check import check
 from fpverify.checker.exploration import explore_outputs
 from fpverify.checker.parts import audit_part
 from fpverify.checker.stretches import Stretches
+from fpverify.checker.unrolling import Unrolled
 from fpverify.checker.witnesses import Replay
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Evidence, Exploration, Pumped, Saturation
 from fpverify.engines.invariants import find_invariant
 from fpverify.engines.saturation import grid
 from fpverify.errors import EvidenceError
+from fpverify.simulator.pumping import obstacle
 from fpverify.simulator.trunk import Trunk, simulator
 from fpverify.smt import text
 from fpverify.smt.solver import discharge
@@ -149,11 +151,20 @@ def test_pumping_covers_generated_positions():
         differ_for_ever(data, one, other, steps=2)
 
 
-def test_pumping_covers_the_positions_of_inner_layers():
-    data = one_head({"format": "e4m3"}, [0, 0, 0], [1, 0, 0], 0)
+def test_pumping_covers_the_loops_own_queries_in_inner_layers():
+    """The separator masks every b, but the b's go on counting each other."""
+    data = one_head({"format": "float16"}, [0, -128, 0], [0, 0, 1], 0.75)
+    data["layers"][0]["query"] = {"weight": [[0, 1, 0]]}
+    assert differ_for_ever(data, Pumped(A, B, [], 4), Pumped([], B, [], 4)).verdict == "refuted"
     data["layers"] *= 2
-    with pytest.raises(EvidenceError, match="layer"):
-        differ_for_ever(data, Pumped(A, B, [], 4), Pumped([], B, [], 400))
+    with pytest.raises(EvidenceError, match="denominator of layer 0 is still moving"):
+        differ_for_ever(data, Pumped(A, B, [], 4), Pumped([], B, [], 4))
+
+
+def test_pumping_the_last_two_loops_must_have_equal_inputs():
+    forward = simulator(model_of(example("contains-a")))
+    assert obstacle(Trunk(forward, np.array([1, 1, 2])), 2, 1, 2) is None
+    assert "do not repeat" in obstacle(Trunk(forward, np.array([0, 1, 2])), 2, 1, 2)
 
 
 def test_pumping_the_loop_must_fit_the_position_table():
@@ -250,7 +261,7 @@ def test_guesses_nan_matches_nan():
 
 def test_guesses_a_maximum_must_be_attained():
     found, expected = automaton_outputs(
-        one_head({"format": "e3m2", "softmax": "shifted"}, [0, 8, 0], [1, 0, 0], 0.25)
+        one_head({"format": "e3m2", "softmax": "shifted"}, [0, 8, 0], [1, 1, 0], 0.25)
     )
     assert found == expected
 
@@ -287,7 +298,9 @@ def test_vacuity_premises_must_be_satisfiable():
 
 def test_vacuity_a_nan_term_does_not_empty_the_unrolling():
     decoder = Decoder.from_json(one_head({"format": "e4m3"}, [0, 16, 0], [0, 0, 0], 0.5))
-    assert fpverify.collapse(decoder, bound=3, up_to=3, engine="smt", **HERE).verdict == "refuted"
+    claim = Claim("recognizes", decoder._model, regex=".*", inputs="b.*")
+    for plain in (False, True):
+        assert Unrolled(claim, claim.classes, 3, 3, plain).find({}) is not None
 
 
 def test_vacuity_inputs_must_match_some_word():

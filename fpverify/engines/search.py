@@ -6,6 +6,7 @@ the expected token leads.
 """
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fpverify.model.words import Word, spell
 
 _WORK_PER_SCAN = 2**21
 _POLISHING_ROUNDS = 24
+_SHORT = 96
 
 
 def _longest_useful(findings: Findings) -> int:
@@ -26,29 +28,21 @@ def _longest_useful(findings: Findings) -> int:
     return min(needed, limits.SIMULATED_POSITIONS // 4)
 
 
-def _scan(
-    prober: Prober, letters: Array, suffixes: list[Array], loops: tuple[int, ...] = ()
-) -> tuple[float, int]:
-    """Try prefixes of a word, all of them if that is cheap. Gives the least margin and where it is."""
-    trunks = prober.trunks(letters, loops)
+def _scan(prober: Prober, letters: Array, suffixes: list[Array], loops: tuple[int, ...] = ()) -> float:
+    """Try prefixes of a word, all of them if that is cheap, and give the least margin."""
+    trunks, floor = prober.trunks(letters, loops), min(prober.findings.floor, len(letters))
     cost = sum(memory.values.size for trunk in trunks for memory in trunk.memories[-1:])
     count = int(np.clip(_WORK_PER_SCAN / (16 + cost) / sum(map(len, suffixes)), 24, 2**16))
     cuts = np.arange(1, len(letters) + 1)
     if count < len(cuts):
-        near = [len(letters), prober.findings.floor, prober.findings.floor - 1]
         spread = np.geomspace(1, len(letters), count) * prober.random.uniform(0.9, 1, count)
-        cuts = np.unique(
-            np.clip([*spread, *(min(n, 2**40) - i for n in near for i in range(4))], 1, len(letters)).astype(
-                np.intp
-            )
-        )
-    best = (np.inf, len(letters))
+        near = [end - back for end in (len(letters), floor) for back in range(5)]
+        cuts = np.unique(np.clip([*spread, *near], 1, len(letters)).astype(np.intp))
+    least = np.inf
     for some in suffixes:
-        margin = prober.along(letters, trunks, cuts, some).margin.reshape(len(cuts), -1).min(axis=1)
-        if prober.claim.question == "collapse":
-            margin[cuts + some.shape[1] < min(prober.findings.floor, len(letters))] = np.inf
-        best = min(best, (float(margin.min()), int(cuts[margin.argmin()])))
-    return best
+        margin = prober.along(letters, trunks, cuts, some).margin.reshape(len(cuts), -1)
+        least = min(least, float(margin[cuts + some.shape[1] >= floor].min(initial=np.inf)))
+    return least
 
 
 def loops(findings: Findings) -> Work:
@@ -68,95 +62,103 @@ def loops(findings: Findings) -> Work:
         yield 8
 
 
+def _any_scale(prober: Prober, limit: int) -> int:
+    """A number below `limit`, as likely to be in one octave as in another."""
+    return int(2 ** prober.random.uniform(0, np.log2(limit + 1)) - 1)
+
+
 def _edit(prober: Prober, word: Array, others: list[Array]) -> Array:
     """One or a few random changes that keep the length."""
-    random, word = prober.random, word.copy()
+    random, word, length = prober.random, word.copy(), len(word)
     for _ in range(random.geometric(0.6)):
-        at = int(
-            random.integers(len(word))
-            if random.random() < 0.7
-            else 2 ** random.uniform(0, np.log2(len(word) + 1)) - 1
-        )
-        size = int(2 ** random.uniform(0, np.log2(len(word) + 1)) / 2) + 1
-        move, letter = random.integers(6), random.integers(prober.letters)
-        if move == 0:
-            word[at if random.random() < 0.7 else -1 - at] = letter
-        elif move == 1:
-            word[at : at + size] = letter
-        elif move == 2:
-            word = np.insert(word, at, np.full(size, word[at]))[: len(word)]
-        elif move == 3:
-            word = np.concatenate([word[:at], word[at + size :], np.full(size, word[-1])])[: len(word)]
-        elif move == 4:
-            word[at : at + size] = np.roll(word[at : at + size], random.choice([-1, 1]))
-        else:
-            word[at:] = np.resize(others[random.integers(len(others))], len(word))[at:]
+        # Early letters weigh most once a sum has stalled.
+        at = int(random.integers(length)) if random.random() < 0.7 else _any_scale(prober, length)
+        size, letter = _any_scale(prober, length) // 2 + 1, random.integers(prober.letters)
+        match random.choice(["letter", "block", "stretch", "shorten", "shift", "cross"]):
+            case "letter":
+                word[at if random.random() < 0.7 else -1 - at] = letter
+            case "block":
+                word[at : at + size] = letter
+            case "stretch":
+                word = np.insert(word, at, np.full(size, word[at]))[:length]
+            case "shorten":
+                word = np.concatenate([word[:at], word[at + size :], np.full(size, word[-1])])[:length]
+            case "shift":
+                word[at : at + size] = np.roll(word[at : at + size], random.choice([-1, 1]))
+            case "cross":
+                word[at:] = others[random.integers(len(others))][at:]
     return word
 
 
-def short_edits(findings: Findings) -> Work:
-    """Evolve populations of short words of one length, many to a batch."""
-    prober, polished = Prober(findings, "search"), 0
-    for attempt in itertools.count():
-        longest = min(_longest_useful(findings), 96)
-        length = findings.floor if findings.claim.question == "collapse" else 0
-        length = min(
-            longest,
-            max(length, 1)
-            if attempt % 2 and length
-            else max(length, int(prober.random.uniform(0.1, 1) ** 2 * longest) + 1),
-        )
-        if length < max(findings.floor, 1):
+def _polishing_briefly(findings: Findings, work: Work, steps: int) -> Work:
+    """A search never ends by itself, so it gets only so many steps once there is a verdict."""
+    for growth in work:
+        if (steps := steps - (findings.conclusion() is not None)) < 0:
             return
-        size = int(np.clip(2**19 // (length**2 * findings.claim.model.width), 16, 256))
-        words = np.array([prober.random_word(length) for _ in range(size)])
-        margin, stale = prober.words(words).margin, 0
-        while stale < 4 and margin.min() > 0 and length <= _longest_useful(findings):
-            yield 1
-            if (polished := polished + (findings.conclusion() is not None)) > _POLISHING_ROUNDS:
-                return
-            parents = list(words[np.argsort(margin, kind="stable")[: size // 4]])
-            children = np.array([_edit(prober, parents[i % len(parents)], parents) for i in range(size)])
-            found = prober.words(children).margin
-            stale = 0 if found.min() < margin.min() else stale + 1
-            words, first = np.unique(np.concatenate([children, words]), axis=0, return_index=True)
-            margin = np.concatenate([found, margin])[first]
-            best = np.lexsort((first, margin))[:size]
-            words, margin = words[best], margin[best]
+        yield growth
+
+
+def _evolve(prober: Prober, length: int) -> Work:
+    """A population of words of one length, many to a batch, until its least margin stops falling."""
+    size = int(np.clip(2**19 // (length**2 * prober.claim.model.width), 16, 256))
+    words = np.array([prober.random_word(length) for _ in range(size)])
+    margin, stale = prober.words(words).margin, 0
+    yield 1
+    while stale < 4 and margin.min() > 0 and length <= _longest_useful(prober.findings):
+        parents = list(words[np.argsort(margin, kind="stable")[: size // 4]])
+        children = np.array([_edit(prober, parents[i % len(parents)], parents) for i in range(size)])
+        found = prober.words(children).margin
+        stale = 0 if found.min() < margin.min() else stale + 1
+        words, first = np.unique(np.concatenate([children, words]), axis=0, return_index=True)
+        margin = np.concatenate([found, margin])[first]
+        best = np.lexsort((first, margin))[:size]
+        words, margin = words[best], margin[best]
         yield 1
-        if (polished := polished + (findings.conclusion() is not None)) > _POLISHING_ROUNDS:
-            return
+
+
+def short_edits(findings: Findings) -> Work:
+    def attempts(prober: Prober) -> Work:
+        while (shortest := max(findings.floor, 1)) <= (longest := min(_longest_useful(findings), _SHORT)):
+            anywhere = int(prober.random.uniform(0.1, 1) ** 2 * longest) + 1
+            at_floor = findings.claim.question == "collapse" and prober.random.random() < 0.5
+            yield from _evolve(prober, shortest if at_floor else max(shortest, anywhere))
+
+    return _polishing_briefly(findings, attempts(Prober(findings, "search")), _POLISHING_ROUNDS)
+
+
+def _sparse_word(prober: Prober, length: int) -> Array:
+    """One letter, with a few others in it."""
+    random = prober.random
+    word = np.full(length, random.integers(prober.letters))
+    word[random.integers(length, size=random.geometric(0.6))] = random.integers(prober.letters)
+    return word
+
+
+def _climb(prober: Prober, length: int) -> Work:
+    """One long word at a time, scored by the least margin along it."""
+    pool: list[tuple[float, Array]] = []
+    suffixes, stale = prober.suffixes(1), 0
+    while stale < 24 and length <= _longest_useful(prober.findings):
+        if len(pool) < 8:
+            word = _sparse_word(prober, length) if len(pool) % 2 else prober.random_word(length)
+        else:
+            word = _edit(prober, pool[int(prober.random.random() ** 3 * 4)][1], [w for _, w in pool])
+        margin = _scan(prober, word, suffixes)
+        stale = 0 if not pool or margin < pool[0][0] else stale + 1
+        pool = sorted([(margin, word), *pool], key=lambda entry: entry[0])[:8]
+        yield 1
 
 
 def long_edits(findings: Findings) -> Work:
-    """Climb on one long word at a time, scoring it by the least margin along it."""
-    prober, polished = Prober(findings, "search"), 0
-    suffixes = prober.suffixes(1)
-    for attempt in itertools.count():
-        length = min(
-            _longest_useful(findings),
-            max(128 << min(attempt % 4 * (1 + attempt // 16), 20), findings.floor + 8),
-        )
-        if length < max(findings.floor, 8):
-            return
-        pool: list[tuple[float, Array]] = []
-        stale = 0
-        while stale < 24 and length <= _longest_useful(findings):
-            if len(pool) < 8:
-                word = prober.random_word(length)
-                if len(pool) % 2:  # one letter alone, with a few others in it
-                    word[:] = prober.random.integers(prober.letters)
-                    word[prober.random.integers(length, size=prober.random.geometric(0.6))] = (
-                        prober.random.integers(prober.letters)
-                    )
-            else:
-                word = _edit(prober, pool[int(prober.random.random() ** 3 * 4)][1], [w for _, w in pool])
-            margin, _ = _scan(prober, word, suffixes)
-            stale = 0 if not pool or margin < pool[0][0] else stale + 1
-            pool = sorted([(margin, word), *pool], key=lambda entry: entry[0])[:8]
-            yield 1
-            if (polished := polished + (findings.conclusion() is not None)) > 4 * _POLISHING_ROUNDS:
+    def attempts(prober: Prober) -> Work:
+        for attempt in itertools.count():
+            scale = 128 << attempt % 4 * (1 + attempt // 16)
+            length = min(_longest_useful(findings), max(scale, findings.floor + 8))
+            if length < max(findings.floor, 8):
                 return
+            yield from _climb(prober, length)
+
+    return _polishing_briefly(findings, attempts(Prober(findings, "search")), 4 * _POLISHING_ROUNDS)
 
 
 def shrink(findings: Findings, word: Word, engine: str) -> Work:
@@ -192,7 +194,7 @@ def bad_scores(findings: Findings) -> Work:
     prober, alphabet = Prober(findings, "search"), findings.claim.model.alphabet
     longest = _longest_useful(findings)
 
-    def candidates() -> "itertools.chain[Array]":
+    def candidates() -> Iterator[Array]:
         plain = (np.array(w, np.intp) for w in itertools.islice(short_words(len(alphabet), 3), 16))
         scales = [n for n in (32, 256, 2**11, 2**14, 2**17) if n < longest] + [longest]
         looped = (np.concatenate([u, np.resize(c, n)])[:n] for n in scales for u, c in prober.lassos())
