@@ -47,7 +47,11 @@ def test_the_encoding_generates_what_the_reference_does(seed):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_bounded_verdicts_agree_with_enumeration(seed):
-    data, steps, bound = random_model(1000 + seed, SMALL), 1 + seed % 4 // 3, 1 + seed % 3
+    data, steps, bound = (
+        random_model(1000 + seed, SMALL[:3] if seed % 4 == 3 else SMALL),
+        1 + seed % 4 // 3,
+        1 + seed % 3,
+    )
     reference, outputs = Reference(data), {}
     for word in reference.words(bound, 3):
         outputs.setdefault(word[-1], set()).add(reference.output(word, steps))

@@ -132,7 +132,7 @@ class _Builder:
         return self.node("and", self.node("or", _END, *last_newline), then)
 
     def both(self, a: Formula, b: Formula) -> Formula:
-        self.spend(len(a) * len(b) // 4)
+        self.spend(1 + len(a) * len(b) // 2)
         return frozenset(x | y for x in a for y in b if not any(~node in y for node in x))
 
     def negated(self, formula: Formula) -> Formula:
@@ -147,7 +147,7 @@ class _Builder:
             return self.opened[node, at_start]
         result: set[frozenset[int]] = set()
         stack, seen = [node], set(path)
-        self.spend(8 + len(path))
+        self.spend(8 + 64 * len(path))  # nested lookaheads are not memoised, and can branch at every level
         while stack:
             if (current := stack.pop()) in seen:
                 continue
