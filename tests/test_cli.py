@@ -30,7 +30,8 @@ def test_a_refutation_as_json_and_its_certificate(cli, tmp_path):
     )
     assert list(answer["arithmetic"]) == ["format", "rounding", "sum", "accumulator", "softmax", "divide"]
     assert set(answer["families"][0]) == {"prefix", "loop", "suffix", "from"}
-    assert cli("check", "proof.json")[0] == 0
+    assert cli("check", "proof.json", "--smtlib", "query.smt2")[0] == 0
+    assert (tmp_path / "query.smt2").read_text().endswith("(check-sat)\n")
     saved = json.loads((tmp_path / "proof.json").read_text())
     saved["model"]["arithmetic"]["rounding"] = "up"
     (tmp_path / "proof.json").write_text(json.dumps(saved))
@@ -148,6 +149,31 @@ def test_evidence_that_fails_the_check_is_an_internal_error(monkeypatch):
     monkeypatch.setattr(portfolio, "identical", lambda _: True)
     with pytest.raises(fpverify.InternalError, match="rejects"):
         fpverify.equivalent("majority", "contains-a", timeout=None, memory=None)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_progress_shows_on_a_terminal_and_stays_out_of_the_json():
+    screen, terminal = os.openpty()
+    command = [
+        sys.executable,
+        "-m",
+        "fpverify",
+        "collapse",
+        "wide-overflow",
+        "--engine",
+        "saturation",
+        "--json",
+    ]
+    shown = b""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+            while chunk := reader.read(4096):
+                shown += chunk
+        assert json.loads(process.stdout.read())["verdict"] == "proved"
+    assert b"bounding every sum" in shown or b"checking the evidence" in shown
 
 
 def test_progress_reaches_the_caller():

@@ -62,6 +62,8 @@ class Induction:
             x, ends = forward.finish(layer, x[asked[rows]], results), asked[rows]
         possible = np.zeros((len(automaton), len(forward.model.vocabulary)), bool)
         np.logical_or.at(possible, self.target[ends], forward.possible_tokens(x))
+        if not possible[self.target[final]].any(axis=1).all():
+            raise EvidenceError("an invariant allows no output at all, so it proves nothing")
         return possible
 
     def _attend(self, layer: int, x: Array, asked: Array) -> Array:

@@ -108,6 +108,8 @@ class Saturated:
             ]
             if len(open_ends) > _MOST_OUTPUTS:
                 raise LimitError("the bounds leave too many outputs open")
+        if not result:
+            raise EvidenceError("the bounds allow no output at all, so they prove nothing")
         return {names(model, output) for output in result}
 
     def obligations(self) -> Iterator[Query]:

@@ -85,6 +85,9 @@ class Clock:
 steps = click.option(
     "--steps", default="1", show_default=True, metavar="N|n|n^2|all", help="How many tokens to generate."
 )
+smtlib = click.option(
+    "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a folder, one file each."
+)
 
 
 def question(command: F) -> F:
@@ -100,9 +103,7 @@ def question(command: F) -> F:
             help="smt uses Z3 alone. Also: search, enumeration, pumping, saturation, invariant, automaton.",
         ),
         click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
-        click.option(
-            "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a folder, one file each."
-        ),
+        smtlib,
         click.option(
             "--counterexample", metavar="FILE", help="If weights are ranges, save a decoder that fails."
         ),

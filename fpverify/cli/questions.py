@@ -15,13 +15,27 @@ if TYPE_CHECKING:
     from fpverify import Verdict
 
 
+def smtlib_file(flags: options.Flags) -> str | None:
+    """The file that --smtlib names, unless that is a folder."""
+    return None if os.path.isdir(flags["smtlib"] or "") else flags["smtlib"]
+
+
+def export(verdict: "Verdict", flags: options.Flags) -> None:
+    """This gets a timeout of its own: a query that was not answered in time is still worth exporting."""
+    if flags["smtlib"] is not None:
+        try:
+            with terminal.progress() as progress:
+                fpverify.export_smtlib(verdict, flags["smtlib"], **options.Clock(flags).left(progress))
+        except LimitError as error:
+            terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
+
+
 def _answer(
     flags: options.Flags, clock: options.Clock, question: Callable[..., "Verdict"], **parameters: Any
 ) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
-    smtlib = None if os.path.isdir(flags["smtlib"] or "") else flags["smtlib"]
     inputs = [flags.get(name) for name in ("model", "other", "dfa_file", "words_file")]
-    files.require_all_writable([flags["certificate"], flags["counterexample"], smtlib], inputs)
+    files.require_all_writable([flags["certificate"], flags["counterexample"], smtlib_file(flags)], inputs)
     decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
     parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine")}
     with terminal.progress() as progress:
@@ -39,14 +53,7 @@ def _answer(
             terminal.warn(
                 f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
             )
-    if flags["smtlib"] is not None:
-        try:
-            with (
-                terminal.progress() as progress
-            ):  # a query that was not answered in time is still worth exporting
-                fpverify.export_smtlib(verdict, flags["smtlib"], **options.Clock(flags).left(progress))
-        except LimitError as error:
-            terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
+    export(verdict, flags)
     return terminal.Exit[verdict.verdict.upper()]
 
 

@@ -5,7 +5,9 @@ from typing import Any
 import click
 
 import fpverify
+from fpverify import files
 from fpverify.cli import options, terminal
+from fpverify.cli.questions import export, smtlib_file
 
 
 @click.command()
@@ -26,12 +28,16 @@ def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any
 
 @click.command()
 @click.argument("certificate")
+@options.smtlib
 @options.resources
 def check(certificate: str, **flags: Any) -> int:
     """Re-check a saved verdict. Exits 0 if the certificate is valid, and 1 if not."""
+    files.require_all_writable([smtlib_file(flags)], [certificate])
     with terminal.working(flags["as_json"]) as progress:
         result = fpverify.check(certificate, **options.Clock(flags).left(progress))
     terminal.show(result, flags["as_json"])
+    if result.verdict is not None:
+        export(result.verdict, flags)
     return int(not result.valid)
 
 
@@ -39,12 +45,10 @@ def check(certificate: str, **flags: Any) -> int:
 @click.argument("name", required=False)
 def examples(name: str | None) -> None:
     """List the example decoders, or print the model file of one."""
-    from fpverify.files import json_text
-
     if name is None:
         click.echo("\n".join(fpverify.examples()))
     else:
-        click.echo(json_text(fpverify.Decoder.load(name).to_json()), nl=False)
+        click.echo(files.json_text(fpverify.Decoder.load(name).to_json()), nl=False)
 
 
 COMMANDS = (run, check, examples)

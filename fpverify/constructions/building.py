@@ -27,7 +27,7 @@ from fpverify.model.decoder import Model
 Maker = Callable[[Arithmetic], Model]
 
 _FORMATS = sorted(
-    (Format(e, m) for e in range(3, 9) for m in range(2, 13) if e >= m - 2),
+    (Format(e, m) for e in range(2, 9) for m in range(2, 13)),
     key=lambda f: (f.bits, -f.exponent_bits),
 )
 
