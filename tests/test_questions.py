@@ -65,6 +65,12 @@ def test_families_without_a_fixed_point_are_proved_by_bounds(order):
     assert fpverify.collapse(Decoder.load("contains-a", sum=order), **HERE).verdict == "refuted"
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_a_denominator_that_stalls_late_is_pumped(name):
+    verdict = fpverify.collapse(Decoder.load("majority", format=name), **HERE)
+    assert (verdict.verdict, min(family.start for family in verdict.families) >= 256) == ("refuted", True)
+
+
 def test_a_huge_bound_is_refuted_by_a_pair_of_that_length():
     verdict = fpverify.collapse("contains-a", bound=10**12, **HERE)
     assert verdict.verdict == "refuted"

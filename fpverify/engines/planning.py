@@ -11,7 +11,8 @@ def has_small_automaton(claim: Claim) -> bool:
     return all(
         len(m.layers) == 1
         and m.arithmetic.sum == "sequential"
-        and m.arithmetic.accumulator.bits * m.width <= 20
+        and m.arithmetic.accumulator.bits <= 8
+        and m.width <= 2
         for m in claim.models
     )
 
@@ -20,7 +21,8 @@ def polishing_time(claim: Claim, timeout: float) -> float:
     """How long to look for a smaller bound or a shorter witness once there is a verdict."""
     if claim.model.has_ranges:
         return min(timeout, 1)
-    return min(timeout, 1200) / (2 if has_small_automaton(claim) else 20)
+    share = min(timeout, 1200) / (2 if has_small_automaton(claim) else 20)
+    return max(share, min(timeout / 2, 2))
 
 
 def require_engine(engine: str) -> None:

@@ -24,6 +24,8 @@ from fpverify.simulator.trunk import simulator
 
 Lasso = tuple[Letters, Letters, Letters]
 
+_FAR = 2**12
+
 
 def _family(claim: Claim, lasso: Lasso, count: int) -> Family:
     """With the loop repeated until its length is a multiple of the period."""
@@ -73,7 +75,7 @@ def settle(findings: Findings, lasso: Lasso, longest: int) -> bool:
         if count * len(lasso[1]) >= longest:
             return False
         moving, count = count, 4 * count
-    for _ in range(3):
+    for _ in range(3 if count <= 512 else 0):
         if count - moving > 1:
             middle = (moving + count) // 2
             moving, count = (middle, count) if output_at(middle) is None else (moving, middle)
@@ -130,7 +132,10 @@ def pumping(findings: Findings) -> Work:
     def attempt(lasso: Lasso, scale: int) -> Work:
         if (lasso, scale * sequential) not in tried:
             tried.add((lasso, scale * sequential))
-            _ = settle(findings, lasso, 4 * scale) if sequential else bound_output(findings, lasso)
+            if sequential:
+                settle(findings, lasso, 4 * scale)
+            else:
+                bound_output(findings, lasso)
             yield 1
 
     for round_number in itertools.count():
@@ -159,9 +164,10 @@ def pumping(findings: Findings) -> Work:
             labels = [label for label, _ in {*candidates, *findings.families}]
             for observation, some_lassos in candidates.items():
                 if labels.count(observation[0]) > 1 and observation not in findings.families:
-                    for lasso in some_lassos[:3]:
-                        yield from attempt(lasso, scale) if observation not in findings.families else ()
-        for lasso in list(from_words(findings)):
+                    # Outputs that differ this early often go on differing, so the plainest is followed far.
+                    for lasso, far in zip(some_lassos, (max(scale, min(top, _FAR)), scale, scale)):
+                        yield from attempt(lasso, far) if observation not in findings.families else ()
+        for lasso in list(from_words(findings)) if scale >= min(top, 2048) else []:  # plain families first
             yield from attempt(lasso, scale)
         if findings.bound is not None:
             return
