@@ -138,6 +138,14 @@ def pumping(findings: Findings) -> Work:
                 bound_output(findings, lasso)
             yield 1
 
+    def follow(candidates: dict[Observation, list[Lasso]], count: int, scale: int) -> Work:
+        """Try the first few candidates for each output that has a rival and no family yet."""
+        labels = [label for label, _ in {*candidates, *findings.families}]
+        for observation, lassos in candidates.items():
+            for lasso in lassos[:count]:
+                if labels.count(observation[0]) > 1 and observation not in findings.families:
+                    yield from attempt(lasso, scale)
+
     for round_number in itertools.count():
         scale = min(top, 32 << 3 * round_number)
         findings.report(f"pumping loops to {scale:,} letters")
@@ -161,12 +169,9 @@ def pumping(findings: Findings) -> Work:
                 ).observed.items():
                     candidates.setdefault(observation, []).append((prefix, loop, tuple(some[row].tolist())))
             yield 1
-            labels = [label for label, _ in {*candidates, *findings.families}]
-            for observation, some_lassos in candidates.items():
-                if labels.count(observation[0]) > 1 and observation not in findings.families:
-                    # Outputs that differ this early often go on differing, so the plainest is followed far.
-                    for lasso, far in zip(some_lassos, (max(scale, min(top, _FAR)), scale, scale)):
-                        yield from attempt(lasso, far) if observation not in findings.families else ()
+            yield from follow(candidates, 3, scale)
+        # Outputs that differ this early often go on differing, so the plainest are followed far.
+        yield from follow(candidates, 1, max(scale, min(top, _FAR)))
         for lasso in list(from_words(findings)) if scale >= min(top, 2048) else []:  # plain families first
             yield from attempt(lasso, scale)
         if findings.bound is not None:
