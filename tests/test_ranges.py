@@ -92,3 +92,17 @@ def test_what_needs_numbers_refuses_ranges(cli, command):
 def test_a_bad_range(bad):
     with pytest.raises(fpverify.InputError, match=r"unembedding.bias\[2\]"):
         Decoder.from_json(one_head({"format": "e4m3"}, [0, 0, 0], [0, 0, 0], bad))
+
+
+def test_a_budget_that_grows_cannot_be_proved_one_length_at_a_time():
+    """Each length has one output, but lengths 2 and 3 give different numbers of tokens."""
+    model = example(MODELS / "no-attention.json")
+    model["unembedding"]["bias"][2] = between(1, 2)
+    forged = {
+        "version": 1,
+        "model": model,
+        "claim": {"question": "collapse", "bound": 2, "up_to": 3, "steps": "n"},
+        "verdict": "proved",
+        "evidence": {"parts": [{"method": "unrolling", "first": 2, "last": 3}]},
+    }
+    assert not fpverify.check(forged, **HERE).valid

@@ -262,6 +262,12 @@ def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:
 
 
 def audit_unrolling(claim: Claim, classes: Automaton, part: Unrolling) -> Audit:
+    if (
+        claim.question == "collapse"
+        and claim.model.has_ranges
+        and len(windows(claim, part.first, part.last)) > 1
+    ):
+        raise EvidenceError("with ranges, lengths that are unrolled apart are never compared with each other")
     queries = []
     for first, last in windows(claim, part.first, part.last):
         unrolled = Unrolled(claim, classes, first, last)
