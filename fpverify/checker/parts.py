@@ -77,7 +77,7 @@ def covered(parts: Sequence[Part], first: int, overlap: bool = False) -> float:
 def establish(claim: Claim, parts: Sequence[Part], last: int | None) -> list[Audit]:
     """Check that the claim holds from its least length to `last`."""
     # With ranges, each part shows on its own that outputs agree, so neighbours must share a length.
-    separately = claim.question == "collapse" and claim.model.has_ranges
+    separately = claim.compares_words
     reach = covered(parts, claim.first, separately)
     if reach < (np.inf if last is None else last):
         raise EvidenceError(f"the proof does not cover the length {int(reach) + 1}")

@@ -131,7 +131,7 @@ def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: 
     result: set[Observation] = set()
     # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
     # weights it is a function of the last letter and the phase, so the phase can stand for the output.
-    by_phase = claim.question == "collapse" and claim.model.has_ranges and runs[0].is_silent(first)
+    by_phase = claim.compares_words and runs[0].is_silent(first)
     long_enough = (both.label >= 0) & (Paths(both).longest >= min(first, 2**53))
     for label, state in set(zip(both.label[long_enough].tolist(), ending[long_enough].tolist())):
         if by_phase:

@@ -165,10 +165,9 @@ class Unrolled:
             Forward(m, Terms(m.arithmetic, self.script, not plain, 16 if plain else 11)) for m in claim.models
         ]
         self._satisfiable = False
-        self.compares_words = claim.question == "collapse" and claim.model.has_ranges
         self.words = [
             SymbolicWord(self.script, claim.model.letters, first, last)
-            for _ in range(1 + self.compares_words)
+            for _ in range(1 + claim.compares_words)
         ]
         self.labels = [word.labels(classes) for word in self.words]
         steps, watch = budget(claim.steps, last), claim.question == "assumption"
@@ -262,11 +261,7 @@ def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:
 
 
 def audit_unrolling(claim: Claim, classes: Automaton, part: Unrolling) -> Audit:
-    if (
-        claim.question == "collapse"
-        and claim.model.has_ranges
-        and len(windows(claim, part.first, part.last)) > 1
-    ):
+    if claim.compares_words and len(windows(claim, part.first, part.last)) > 1:
         raise EvidenceError("with ranges, lengths that are unrolled apart are never compared with each other")
     queries = []
     for first, last in windows(claim, part.first, part.last):

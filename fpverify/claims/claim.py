@@ -113,6 +113,11 @@ class Claim:
         """The least length that the claim speaks of."""
         return (self.bound or 1) if self.question == "collapse" else 0
 
+    @property
+    def compares_words(self) -> bool:
+        """Whether this is collapse over ranges, where the weights may pick the output that words agree on."""
+        return self.question == "collapse" and self.model.has_ranges
+
     @cached_property
     def domain(self) -> Automaton:
         """Accepts the words that the claim speaks of, whatever their length."""

@@ -132,7 +132,7 @@ class Findings:
         """Parts that agree and reach as far as possible from this length, with no gap."""
         chosen: list[Part] = []
         observed: set[Observation] = set()
-        separately = self.claim.question == "collapse" and self.claim.model.has_ranges
+        separately = self.claim.compares_words
         while True:
             options = [
                 (covered([*chosen, part], first, separately), part, observations)
@@ -148,7 +148,7 @@ class Findings:
     def reach(self, first: int | None = None) -> float:
         """The length up to which the claim is proved, from `first` or else from its floor."""
         first = self.floor if first is None else first
-        separately = self.claim.question == "collapse" and self.claim.model.has_ranges
+        separately = self.claim.compares_words
         return covered(self.cover(first), first, separately)
 
     @property
