@@ -1,26 +1,49 @@
-"""fpverify against a textbook encoding on three solvers and against enumeration, one whole process at a time.
+"""fpverify against a textbook encoding on three solvers and against enumeration, as whole processes.
 
-Usage: python benchmarks/speed.py [--limit 120] [--per-shape 2] [--plot FILE.svg]
+Usage: python benchmarks/speed.py [--limit 120] [--per-shape 1] [--plot FILE.svg] [--peers FILE.json]
+
 Needs the `bench` extra. The claim is that all words of one length that end alike give the same token. Prints
 Markdown, and exits 1 if two verdicts differ or a process fails.
+
+The peers use one core each, so they run side by side and are charged only their CPU time. fpverify then runs
+alone and is charged wall-clock time. The peers take most of an hour; `--peers` keeps their results in a file,
+from which a later run on the same machine goes on.
 """
 
 import argparse
+import hashlib
 import itertools
 import json
+import os
+import resource
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import plain
 
 OURS, SOLVERS = ("auto", "smt"), ("z3", "bitwuzla", "cvc5")
-CONTENDERS = (*OURS, *SOLVERS, "enumeration")
+PEERS = (*SOLVERS, "enumeration")
+CONTENDERS = (*OURS, *PEERS)
 LENGTHS = (4, 8, 16, 32, 256)
+PEER_MEMORY = 6 * 2**30
+VERDICTS = {0: "true", 1: "false", 3: None}
+
+
+class Instance(NamedTuple):
+    title: str
+    path: Path
+    length: int
+
+    def key(self, peer, limit):
+        return f"{peer} {limit:g} {self.length} {hashlib.sha256(self.path.read_bytes()).hexdigest()[:16]}"
 
 
 def decoder(layers, width, name, length, true):
@@ -37,103 +60,118 @@ def decoder(layers, width, name, length, true):
             return model
 
 
-def instances(per_shape):
-    shapes = itertools.product((1, 2), (2, 4, 8), plain.LAYOUTS, range(per_shape))
-    for number, (layers, width, name, _) in enumerate(shapes):
-        length = LENGTHS[number % len(LENGTHS)]
-        yield (
-            f"{layers} | {width} | {name} | {length}",
-            decoder(layers, width, name, length, number % 2),
-            length,
-        )
+def instances(per_shape, folder):
+    shapes = itertools.product(range(per_shape), (1, 2), (2, 4, 8), plain.LAYOUTS)
+    for number, (turn, layers, width, name) in enumerate(shapes):
+        length, path = LENGTHS[number % len(LENGTHS)], Path(folder, f"{number}.json")
+        path.write_text(json.dumps(decoder(layers, width, name, length, (number + turn) % 2)))
+        yield Instance(f"{layers} | {width} | {name} | {length}", path, length)
 
 
-def attempt(contender, path, length, limit):
+def run_ours(engine, instance, limit):
     """The verdict, or None; and the time, which is the limit if there is no verdict."""
-    command = [Path(__file__).with_name("peers.py"), contender, path, length]
-    if contender in OURS:
-        command = [
-            "-m",
-            "fpverify",
-            "collapse",
-            path,
-            "--bound",
-            length,
-            "--up-to",
-            length,
-            "--engine",
-            contender,
-        ]
-        command += ["--timeout", limit]
+    flags = {"bound": instance.length, "up-to": instance.length, "engine": engine, "timeout": limit}
+    command = [sys.executable, "-m", "fpverify", "collapse", instance.path]
     began = time.monotonic()
-    try:
-        code = subprocess.run(
-            [sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, timeout=limit
-        ).returncode
-    except subprocess.TimeoutExpired:
-        code = 3
-    verdict = {0: "true", 1: "false", 3: None}.get(code, "failed")
-    return verdict, time.monotonic() - began if code < 2 else limit
+    done = subprocess.run([*command, *(f"--{k}={v}" for k, v in flags.items())], stdout=subprocess.DEVNULL)
+    verdict = VERDICTS.get(done.returncode, "failed")
+    return verdict, time.monotonic() - began if verdict else limit
 
 
-def summarise(results, limit):
+def run_peer(peer, instance, limit):
+    command = [sys.executable, Path(__file__).with_name("peers.py"), peer, instance.path, str(instance.length)]
+    process = subprocess.Popen(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limit) + 1,) * 2)
+    resource.prlimit(process.pid, resource.RLIMIT_AS, (PEER_MEMORY,) * 2)
+    _, status, usage = os.wait4(process.pid, 0)
+    code, seconds = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+    ran_out = seconds >= limit or code == -signal.SIGKILL or usage.ru_maxrss << 10 > 0.6 * PEER_MEMORY
+    verdict = None if seconds >= limit else VERDICTS.get(code, None if ran_out else "failed")
+    return verdict, seconds if verdict else limit
+
+
+def run_peers(chosen, limit, file):
+    known = json.loads(file.read_text()) if file and file.exists() else {}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        waiting = {
+            pool.submit(run_peer, peer, instance, limit): instance.key(peer, limit)
+            for instance, peer in itertools.product(chosen, PEERS)
+            if instance.key(peer, limit) not in known
+        }
+        for future in as_completed(waiting):
+            known[waiting[future]] = future.result()
+            if file:
+                file.with_suffix(".tmp").write_text(json.dumps(known, indent=1))
+                file.with_suffix(".tmp").replace(file)
+    return known
+
+
+def start_up(folder):
+    """What `auto` and enumeration take on a question that needs no work."""
+    (path := Path(folder, "trivial.json")).write_text(json.dumps(plain.random_decoder(0, 1, 2, "e3m2")))
+    runs = {"auto": run_ours, "enumeration": run_peer}
+    return {n: min(run(n, Instance("", path, 1), 60)[1] for _ in range(5)) for n, run in runs.items()}
+
+
+def summarise(results, limit, idle):
+    fastest = [min(row[peer] for peer in SOLVERS) for row in results]
     for ours in OURS:
-        ratios = [min(row[peer] for peer in SOLVERS) / row[ours] for row in results]
-        floor = "at least " if any(min(row[peer] for peer in SOLVERS) >= limit for row in results) else ""
-        print(
-            f"- `{ours}` is {floor}{statistics.geometric_mean(ratios):.1f} times as fast as the fastest solver peer."
-        )
+        ratio = statistics.geometric_mean(peer / row[ours] for peer, row in zip(fastest, results))
+        floor = "at least " if max(fastest) >= limit else ""
+        print(f"- `{ours}` is {floor}{ratio:.1f} times as fast as the fastest solver peer.")
     solved = (f"{name} {sum(row[name] < limit for row in results)}" for name in CONTENDERS)
     print(f"- Solved, of {len(results)}: {', '.join(solved)}.")
+    both = [row for row in results if row["enumeration"] < limit]
+    net = {name: sum(max(row[name] - idle[name], 0) for row in both) for name in idle}
+    print(
+        f"- Start-up is {idle['auto']:.2f} s for `auto` and {idle['enumeration']:.2f} s for enumeration. "
+        f"Without it, the {len(both)} instances that enumeration solves take `auto` {net['auto']:.2f} s in all, "
+        f"and enumeration {net['enumeration']:.2f} s."
+    )
 
 
 def plot(results, limit, path):
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 
-    rcParams["svg.fonttype"] = "none"
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fpverify"})
     figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     for name in CONTENDERS:
         times = sorted(row[name] for row in results if row[name] < limit)
-        label = f"fpverify, {name}" if name in OURS else name
-        axes.step(
-            [0.1, *times, limit],
-            [*range(len(times) + 1), len(times)],
-            "-" if name in OURS else "--",
-            where="post",
-            label=label,
-        )
+        style, label = ("-", f"fpverify, {name}") if name in OURS else ("--", name)
+        axes.step([0.05, *times, limit], [*range(len(times) + 1), len(times)], style, where="post", label=label)
     axes.set(xscale="log", xlabel="seconds for each instance", ylabel=f"instances solved, of {len(results)}")
     axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.legend()
+    figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, metadata={"Date": None})
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--limit", type=float, default=120)
-    parser.add_argument("--per-shape", type=int, default=2)
+    parser.add_argument("--per-shape", type=int, default=1)
     parser.add_argument("--plot")
+    parser.add_argument("--peers", type=Path)
     arguments, results, sound = parser.parse_args(), [], True
-    print(
-        f"| layers | width | format | length | claim | {' | '.join(CONTENDERS)} |\n{'|---' * (5 + len(CONTENDERS))}|"
-    )
+    limit = arguments.limit
     with tempfile.TemporaryDirectory() as folder:
-        for title, model, length in instances(arguments.per_shape):
-            (path := Path(folder, "model.json")).write_text(json.dumps(model))
-            answers = {name: attempt(name, path, length, arguments.limit) for name in CONTENDERS}
+        chosen = list(instances(arguments.per_shape, folder))
+        peers = run_peers(chosen, limit, arguments.peers)
+        print(f"| layers | width | format | length | claim | {' | '.join(CONTENDERS)} |")
+        print("|---" * (5 + len(CONTENDERS)) + "|")
+        for instance in chosen:
+            answers = {engine: run_ours(engine, instance, limit) for engine in OURS}
+            answers |= {peer: peers[instance.key(peer, limit)] for peer in PEERS}
             verdicts = {verdict for verdict, _ in answers.values()} - {None}
             sound &= len(verdicts) <= 1 and "failed" not in verdicts
             results.append({name: seconds for name, (_, seconds) in answers.items()})
-            cells = (f"{seconds:.1f}" if verdict else "–" for verdict, seconds in answers.values())
-            print(
-                f"| {title} | {' and '.join(sorted(verdicts)) or 'open'} | {' | '.join(cells)} |", flush=True
-            )
-    print()
-    summarise(results, arguments.limit)
+            cells = " | ".join(f"{seconds:.2f}" if verdict else "–" for verdict, seconds in answers.values())
+            print(f"| {instance.title} | {' and '.join(sorted(verdicts)) or 'open'} | {cells} |", flush=True)
+        print()
+        summarise(results, limit, start_up(folder))
     if arguments.plot:
-        plot(results, arguments.limit, arguments.plot)
+        plot(results, limit, arguments.plot)
     return int(not sound)
 
 
