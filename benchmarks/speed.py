@@ -79,7 +79,13 @@ def run_ours(engine, instance, limit):
 
 
 def run_peer(peer, instance, limit):
-    command = [sys.executable, Path(__file__).with_name("peers.py"), peer, instance.path, str(instance.length)]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("peers.py"),
+        peer,
+        instance.path,
+        str(instance.length),
+    ]
     process = subprocess.Popen(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
     resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limit) + 1,) * 2)
     resource.prlimit(process.pid, resource.RLIMIT_AS, (PEER_MEMORY,) * 2)
@@ -140,7 +146,9 @@ def plot(results, limit, path):
     for name in CONTENDERS:
         times = sorted(row[name] for row in results if row[name] < limit)
         style, label = ("-", f"fpverify, {name}") if name in OURS else ("--", name)
-        axes.step([0.05, *times, limit], [*range(len(times) + 1), len(times)], style, where="post", label=label)
+        axes.step(
+            [0.05, *times, limit], [*range(len(times) + 1), len(times)], style, where="post", label=label
+        )
     axes.set(xscale="log", xlabel="seconds for each instance", ylabel=f"instances solved, of {len(results)}")
     axes.yaxis.get_major_locator().set_params(integer=True)
     figure.legend(loc="outside right upper", frameon=False)

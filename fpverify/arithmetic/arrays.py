@@ -1,5 +1,6 @@
 """Array types, and exact numbering of the distinct rows of a matrix."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ def same(a: Array, b: Array) -> Array:
     return result
 
 
+def _any_in_row(mask: Array) -> Array:
+    """NumPy reduces short rows slowly."""
+    return np.asarray(functools.reduce(np.logical_or, mask.T) if 0 < mask.shape[1] <= 8 else mask.any(axis=1))
+
+
 class RowIndex:
     """A growing set of packed rows, numbered from 0. Hashes only place rows; whole rows are compared."""
 
@@ -76,7 +82,7 @@ class RowIndex:
             self.size = end
             found = self._slots[slot]
             numbers[waiting] = found
-            missed = np.flatnonzero((self._rows.take(found, axis=0) != rows).any(axis=1))
+            missed = np.flatnonzero(_any_in_row(self._rows.take(found, axis=0) != rows))
             waiting, rows = waiting[missed], rows.take(missed, axis=0)
             slot = (slot[missed] + 1) & (len(self._slots) - 1)
         return numbers

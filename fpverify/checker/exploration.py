@@ -77,7 +77,7 @@ def _explore(
             if len(generated) + 1 == claim.steps:
                 return
         automaton, vectors, which = last_vectors(forward, inputs, limit)
-        token = np.full(len(automaton), NONE)
+        token = np.full(len(automaton), NONE, np.int32)
         token[automaton.label >= 0] = forward.logits(vectors).argmax(axis=1)[which]
         for value in np.unique(token[token >= 0]).tolist():
             yield value, inputs.words(automaton, token == value)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpverify.arithmetic.arrays import Array, distinct, pack, unpack
+from fpverify.arithmetic.registers import Combine, registers
 from fpverify.arithmetic.sums import Partials
 from fpverify.checker.inputs import Inputs
 from fpverify.checker.stretches import GENERATED, LETTER, SEPARATOR, START
@@ -22,8 +23,6 @@ from fpverify.languages.automaton import NONE, Automaton, Predecessors, Product,
 from fpverify.languages.paths import Paths
 from fpverify.model.decoder import Model
 from fpverify.simulator.trunk import Simulator, simulator
-
-Combine = Callable[[Array, Array], Array]
 
 _WORDS_PER_STATE = 16
 """A limit on states also limits tables and wide states, at this many numbers for each state allowed."""
@@ -111,16 +110,17 @@ class LastLayer:
         table = table_of(first)
         copies = split(self.automaton, lane_of_case, self.limit)
         self._move(copies)
-        lane, item, shape = copies.registers[:, 0], self.item, table.shape[2:]
-        table = table.reshape(*table.shape[:2], -1)
+        shape, count = table.shape[2:], table[0, 0].size
+        sums = registers(count, start, combine, self.layer.partials.rounder.format)
+        terms, row = sums.terms(table.reshape(-1, count)), self.item * table.shape[1] + copies.registers
 
-        def step(state: Array, column: Array, sums: Array) -> Array:
-            return pack(combine(unpack(sums), table[item[state, column], lane[state]]))
+        def step(state: Array, column: Array, words: Array) -> Array:
+            return sums.step(words, terms.take(row[state, column], axis=0))
 
-        limit = self.limit * _WORDS_PER_STATE // max(_WORDS_PER_STATE, table.shape[2])
-        found = explore(self.automaton, pack(np.full((1, table.shape[2]), start)), step, limit)
+        limit = self.limit * _WORDS_PER_STATE // max(_WORDS_PER_STATE, count)
+        found = explore(self.automaton, sums.start, step, limit)
         self._move(found)
-        self.known.append(unpack(found.registers[found.automaton.label >= 0]).reshape(-1, *shape))
+        self.known.append(sums.read(found.registers[found.automaton.label >= 0]).reshape(-1, *shape))
 
 
 def _remember_last_item(stream: Stream, limit: int) -> tuple[Automaton, Array, Array]:

@@ -9,7 +9,7 @@ from fpverify.arithmetic.arrays import Array
 from fpverify.checker.audit import letter_tokens, names
 from fpverify.claims.claim import Claim, Output
 from fpverify.languages import dfa
-from fpverify.languages.automaton import NONE, Automaton, product, trim
+from fpverify.languages.automaton import NONE, Automaton, product, reachable, trim
 from fpverify.model.decoder import Model
 
 
@@ -52,13 +52,23 @@ class Inputs:
 
     def words(self, refined: Automaton, kept: Array) -> Automaton:
         """The words of a refinement of this automaton whose inputs end in a kept state."""
-        special = np.append(refined.next[:, -1], NONE)
-        ends, starts = np.arange(len(refined)), special[refined.starts] if self.opening else refined.starts
+        return reachable(trim(self._letters(refined, kept)))
+
+    def numbered_words(self, refined: Automaton, kept: Array) -> Automaton:
+        """The same, with the states in the order by which certificates list their boxes."""
+        letters = self._letters(refined, kept)
+        return trim(product(letters, dfa.everything(letters.next.shape[1]), len(letters))[0])
+
+    def _letters(self, refined: Automaton, kept: Array) -> Automaton:
+        special = np.append(refined.next[:, -1], np.int32(NONE))
+        ends, starts = (
+            np.arange(len(refined), dtype=np.int32),
+            special[refined.starts] if self.opening else refined.starts,
+        )
         for _ in range(self.closing):
             ends = special[ends]
-        label = np.append(np.where(kept, refined.label, NONE), NONE)[ends]
-        letters = Automaton(refined.next[:, :-1], label.astype(np.int32), starts)
-        return trim(product(letters, dfa.everything(letters.next.shape[1]), len(letters))[0])
+        label = np.append(np.where(kept, refined.label, NONE), np.int32(NONE))[ends]
+        return Automaton(np.ascontiguousarray(refined.next[:, :-1]), label.astype(np.int32), starts)
 
 
 NextTokens = Callable[[Model, Automaton, list[int]], Iterator[tuple[int, Automaton]]]

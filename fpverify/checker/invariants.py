@@ -150,7 +150,7 @@ def observe(
         if (inputs.automaton.next >= 0).any():
             possible = Induction(model, inputs, propose, ledgers.get(model), limit).possible_tokens(splits)
             for token in np.flatnonzero(possible.any(axis=0)).tolist():
-                yield token, inputs.words(inputs.automaton, possible[:, token])
+                yield token, inputs.numbered_words(inputs.automaton, possible[:, token])
 
     for outputs, some in outcomes(claim, words, claim.steps, next_tokens):
         yield from ((label, outputs) for label in np.unique(some.label[some.label >= 0]).tolist())

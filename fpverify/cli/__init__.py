@@ -1,5 +1,6 @@
 """The command line: the only part of fpverify that prints. Heavy imports wait until a command runs."""
 
+import gc
 import io
 import os
 import signal
@@ -13,6 +14,7 @@ import click
 from fpverify.cli import questions, suites, tools
 from fpverify.cli.terminal import Exit
 from fpverify.errors import InputError, LimitError, printable
+from fpverify.runtime.processes import allow_forking
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -68,8 +70,11 @@ def execute(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices in floating point
+    allow_forking()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    code = execute(sys.argv[1:])
+    gc.freeze()  # or the interpreter would search every module for cycles on its way out
+    sys.exit(code)

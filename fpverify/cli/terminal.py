@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -48,13 +49,19 @@ def progress() -> Iterator[Callable[[str], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    with contextlib.ExitStack() as stack:
 
-    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task("starting")
-        yield lambda text: display.update(task, description=text)
+        @functools.cache
+        def spinner() -> Callable[..., None]:
+            """Started by the first report, since its thread would keep a worker from being forked."""
+            from rich.console import Console
+            from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+            columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+            display = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+            return functools.partial(display.update, display.add_task(""))
+
+        yield lambda text: spinner()(description=text)
 
 
 @contextlib.contextmanager

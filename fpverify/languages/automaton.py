@@ -97,8 +97,12 @@ class Predecessors:
     def __init__(self, automaton: Automaton) -> None:
         targets = automaton.next.ravel()
         self._columns = automaton.next.shape[1]
-        self._edges = np.argsort(targets, kind="stable").astype(np.int32)
-        self._offsets = np.cumsum(np.bincount(targets + 1, minlength=len(automaton) + 1))
+        edges = np.flatnonzero(targets >= 0)
+        self._offsets = np.zeros(len(automaton) + 1, np.int32)
+        np.cumsum(np.bincount(targets := targets[edges], minlength=len(automaton)), out=self._offsets[1:])
+        edges |= targets.astype(np.int64) << 32  # a plain sort is far quicker than a stable argsort
+        edges.sort()
+        self._edges = edges.astype(np.int32)
 
     def of(self, states: Array) -> tuple[Array, Array, Array]:
         """For each edge into the states: which of them it enters, its source and its column."""
@@ -141,10 +145,29 @@ def trim(base: Automaton) -> Automaton:
     frontier = np.flatnonzero(alive)
     while len(frontier):
         sources = predecessors.of(frontier)[1]
-        frontier = np.unique(sources[~alive[sources]])
+        frontier = _unique(sources[~alive[sources]])
         alive[frontier] = True
-    number = np.append(np.where(alive, np.cumsum(alive) - 1, NONE), NONE).astype(np.int32)
-    return Automaton(number[base.next[alive]], base.label[alive], number[base.starts[alive[base.starts]]])
+    return _keep(base, alive)
+
+
+def reachable(base: Automaton) -> Automaton:
+    """Drop the states that no start leads to."""
+    seen = np.zeros(len(base), bool)
+    for states in levels(base):
+        seen[states] = True
+    return base if seen.all() else _keep(base, seen)
+
+
+def _keep(base: Automaton, kept: Array) -> Automaton:
+    number = np.full(len(base) + 1, NONE, np.int32)
+    number[:-1][kept] = np.arange(np.count_nonzero(kept))
+    return Automaton(number[base.next[kept]], base.label[kept], number[base.starts[kept[base.starts]]])
+
+
+def _unique(states: Array) -> Array:
+    """Several times as fast as numpy.unique, which hashes."""
+    states = np.sort(states)
+    return np.concatenate([states[:1], states[1:][states[1:] != states[:-1]]])
 
 
 def merge(base: Automaton, *kept: Array, rounds: int | None = None) -> tuple[Automaton, Array]:
@@ -173,4 +196,4 @@ def levels(base: Automaton) -> Iterator[Array]:
         seen[frontier] = True
         yield frontier
         targets = base.next[frontier].ravel()
-        frontier = np.unique(targets[~seen[targets]])
+        frontier = _unique(targets[~seen[targets]])

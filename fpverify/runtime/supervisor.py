@@ -2,21 +2,18 @@
 
 import contextlib
 import math
-import os
 import pickle
 import queue
 import re
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from fpverify.errors import InputError, InternalError, LimitError, quote
 from fpverify.runtime.jobs import Channel
+from fpverify.runtime.processes import Process, launch
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -72,9 +69,9 @@ class Workers:
     def __init__(self, limits: Limits, progress: Progress | None) -> None:
         self.limits, self.progress = limits, progress
         self.deadline = time.monotonic() + (limits.timeout or math.inf)
-        self._running: list[subprocess.Popen[bytes]] = []
-        self._started: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
-        self._messages: queue.Queue[tuple[subprocess.Popen[bytes], str, Any]] = queue.Queue()
+        self._running: list[Process] = []
+        self._started: list[tuple[Process, threading.Thread]] = []
+        self._messages: queue.Queue[tuple[Process, str, Any]] = queue.Queue()
 
     def __enter__(self) -> "Workers":
         return self
@@ -87,24 +84,14 @@ class Workers:
             thread.join()
 
     def start(self, job: Callable[..., Any], *arguments: Any) -> None:
-        root = str(Path(__file__).parents[2])
-        program = "import sys; sys.path.append(sys.argv[1]); from fpverify.runtime.worker import main; main()"
-        request = pickle.dumps(
-            (job, arguments, self.deadline - time.monotonic(), self.limits.memory or _UNLIMITED_MEMORY)
-        )
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", program, root],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which then kills its children
-        )
+        seconds, memory = self.deadline - time.monotonic(), self.limits.memory or _UNLIMITED_MEMORY
+        process, request = launch((job, arguments, seconds, memory))
         thread = threading.Thread(target=self._talk, args=(process, request), daemon=True)
         thread.start()
         self._started.append((process, thread))
         self._running.append(process)
 
-    def _talk(self, process: subprocess.Popen[bytes], request: bytes) -> None:
+    def _talk(self, process: Process, request: bytes) -> None:
         assert process.stdin and process.stdout
         with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), process.stdin, process.stdout:
             process.stdin.write(request)
@@ -152,7 +139,7 @@ class Workers:
             else:
                 raise InternalError(f"a worker ended without an answer (status {process.returncode})")
 
-    def _over_memory(self) -> subprocess.Popen[bytes] | None:
+    def _over_memory(self) -> Process | None:
         """The largest worker, if together they are over the limit."""
         import psutil
 

@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from fpverify.errors import EvidenceError, InputError, InternalError, LimitError
 from fpverify.runtime.jobs import Channel
@@ -31,7 +32,16 @@ def _limit_memory(size: int) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (size + _ADDRESS_SLACK,) * 2)
 
 
-def main() -> None:
+def main() -> NoReturn:
+    """In a new interpreter, which is sent its job."""
+    try:
+        request = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        os._exit(1)
+    serve(*request)
+
+
+def serve(job: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, memory: int) -> NoReturn:
     messages = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 
@@ -42,10 +52,6 @@ def main() -> None:
         except BrokenPipeError:
             os._exit(1)
 
-    try:
-        job, arguments, seconds, memory = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
-        os._exit(1)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _limit_memory(memory)
     channel = Channel(

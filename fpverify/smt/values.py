@@ -5,6 +5,7 @@ small exact table, and so that a term with one possible value becomes a constant
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from fpverify.smt.ladders import Ladder
 from fpverify.smt.script import Choice, Script
 
 _VALUE_PAIRS = 2**16
+_WIDE_LADDER_PAIRS = 2**11
+"""Past 8 bits, results seldom coincide, so a larger table makes more clauses than a circuit."""
 _EXP_ENTRIES = 2**11
 _MOST_CLAUSES = 1_500_000
 
@@ -84,13 +87,11 @@ class Values:
             return self._known[key, target, *operands]
         known = [x.possible for x in operands if x.possible is not None]
         lowered = [x for x in operands if isinstance(x, Ladder) and self.lowered]
-        few = (
-            compute
-            and len(known) == len(operands)
-            and np.prod([float(len(k)) for k in known]) <= _VALUE_PAIRS
-        )
+        pairs = math.prod(map(len, known))
+        few = compute and len(known) == len(operands) and pairs <= _VALUE_PAIRS
         # Two wide ladders make far more clauses than a circuit would, which only a small query can afford.
         affordable = len(self.script.lines) < _MOST_CLAUSES or min(map(len, known), default=0) <= 4
+        affordable &= target.bits <= 8 or pairs <= _WIDE_LADDER_PAIRS
         result: Value
         if (
             compute

@@ -1,0 +1,60 @@
+"""Running sums and maxima as rows of 32-bit words, which an automaton can hash and step."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fpverify.arithmetic.arrays import Array, pack, unpack
+from fpverify.arithmetic.formats import Format
+from fpverify.arithmetic.rounding import all_values
+
+Combine = Callable[[Array, Array], Array]
+
+
+class Registers:
+    """`count` values that begin at `start` and take in terms by `combine`, one to a word."""
+
+    def __init__(self, count: int, start: float, combine: Combine) -> None:
+        self.count, self.combine = count, combine
+        self.start = pack(np.full((1, count), start))
+
+    def terms(self, table: Array) -> Array:
+        """Terms along the last axis, in the form that `step` takes."""
+        return table
+
+    def step(self, words: Array, terms: Array) -> Array:
+        return pack(self.combine(unpack(words), terms))
+
+    def read(self, words: Array) -> Array:
+        return unpack(words)
+
+
+class Bytes(Registers):
+    """For formats of up to 8 bits: four values to a word, and a step is a look-up."""
+
+    def __init__(self, count: int, start: float, combine: Combine, target: Format) -> None:
+        self.count, self._values = count, np.append(all_values(target), np.nan)
+        self._idle = self._codes(np.array(start))
+        table = np.zeros((256, 256), np.uint8)
+        size = len(self._values)
+        table[:size, :size] = self._codes(combine(self._values, self._values[:, None]))
+        self._table = table.ravel()
+        self.start = np.full((1, count + -count % 4), self._idle).view(np.int32)
+
+    def _codes(self, values: Array) -> Array:
+        return np.asarray(np.searchsorted(self._values, values), np.uint8)
+
+    def terms(self, table: Array) -> Array:
+        padding = np.full((*table.shape[:-1], -self.count % 4), self._idle)
+        return np.concatenate([self._codes(table), padding], axis=-1).astype(np.uint16) << 8
+
+    def step(self, words: Array, terms: Array) -> Array:
+        return self._table.take(terms | np.ascontiguousarray(words).view(np.uint8)).view(np.int32)
+
+    def read(self, words: Array) -> Array:
+        return np.asarray(self._values[np.ascontiguousarray(words).view(np.uint8)[:, : self.count]])
+
+
+def registers(count: int, start: float, combine: Combine, target: Format) -> Registers:
+    """Every term and every result of `combine` must be a value of `target`."""
+    return Bytes(count, start, combine, target) if target.bits <= 8 else Registers(count, start, combine)
