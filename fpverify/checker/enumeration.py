@@ -1,5 +1,6 @@
 """Proof for short words by simulating them all. Words share the work on their prefixes."""
 
+import collections
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,11 +31,19 @@ def sightings(claim: Claim, labels: Array, outputs: list[Array]) -> Iterator[Sig
             yield Sighting((int(labels[row]), named), row)
 
 
+_latest: dict[tuple[object, ...], set[Observation]] = {}
+"""The last finished enumeration under everything that it depends on, so that a fresh proof is not repeated."""
+
+
+def _key(claim: Claim, classes: Automaton, first: int, last: int) -> tuple[object, ...]:
+    return claim.models, claim.steps, first, last, classes.fingerprint()
+
+
 def enumerate_words(
     claim: Claim, classes: Automaton, first: int, last: int
 ) -> Iterator[tuple[Observation, Array]]:
     """Observations on every word of these lengths, each with a word that gives it."""
-    classes = trim(classes)
+    key, seen, classes = _key(claim, classes, first, last), set(), trim(classes)
     tokens = [np.array(letter_tokens(model, claim.model.alphabet)) for model in claim.models]
     size = sum(
         layer.key.weight.shape[0] + layer.value.weight.shape[0] for m in claim.models for layer in m.layers
@@ -52,6 +61,7 @@ def enumerate_words(
             steps = budget(claim.steps, words.shape[1])
             outputs = [batch.take(rows).generate(steps)[0] for batch in batches]
             for observation, row in sightings(claim, classes.label[states[rows]], outputs):
+                seen.add(observation)
                 yield observation, words[rows[row]]
         for i in reversed(range(0, len(states) if words.shape[1] < last else 0, at_once)):
             parent, letter = np.nonzero(classes.next[states[i : i + at_once]] >= 0)
@@ -60,10 +70,14 @@ def enumerate_words(
                 stack.append(
                     ([batch.take(parent) for batch in batches], classes.next[states[parent], letter], longer)
                 )
+    _latest.clear()
+    _latest[key] = seen
 
 
 def audit_enumeration(claim: Claim, classes: Automaton, part: Enumeration) -> Audit:
     if claim.question == "assumption" or claim.steps == "all" or any(m.has_ranges for m in claim.models):
         raise EvidenceError("enumeration covers only outputs, of a limited number of steps, without ranges")
-    observations = {observation for observation, _ in enumerate_words(claim, classes, part.first, part.last)}
+    if (key := _key(claim, classes, part.first, part.last)) not in _latest:
+        collections.deque(enumerate_words(claim, classes, part.first, part.last), 0)
+    observations = set(_latest[key])
     return Audit(observations, "every word was simulated", (audit.SIMULATOR,))

@@ -43,8 +43,7 @@ def explore_outputs(claim: Claim, classes: Automaton, last: int | None, limit: i
 
     For the assumption, the words that meet a score that is not finite, under an empty combination.
     """
-    tables = (part.astype(np.int64).tobytes() for part in (classes.next, classes.label, classes.starts))
-    key = (claim.models, claim.steps, claim.question == "assumption", last, *tables)
+    key = (claim.models, claim.steps, claim.question == "assumption", last, classes.fingerprint())
     if key not in _latest:
         _latest.clear()
         _latest[key] = list(_explore(claim, classes, last, limit))

@@ -1,9 +1,12 @@
 """Simulating every short word, a few more letters each time."""
 
+import math
+
 import numpy as np
 
 from fpverify.checker.enumeration import enumerate_words
-from fpverify.claims.claim import Observation
+from fpverify.checker.export import operations
+from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Enumeration
 from fpverify.engines.findings import Findings, Work
 from fpverify.languages.automaton import Automaton, trim
@@ -11,6 +14,10 @@ from fpverify.model.words import spell
 
 _FIRST_PASS = 256
 _WHILE_POLISHING = 2**17
+_RATE = 4e7
+"""Operations a second."""
+_PATIENCE = 30.0
+"""A claim that takes fewer seconds is enumerated in one pass."""
 
 
 def _words_up_to(classes: Automaton, most: float, last: int | None) -> tuple[int, float]:
@@ -26,9 +33,25 @@ def _words_up_to(classes: Automaton, most: float, last: int | None) -> tuple[int
     return length, total
 
 
+def seconds_to_finish(claim: Claim) -> float:
+    """A rough estimate for all the words of a bounded claim; inf for any other."""
+    if claim.up_to is None or not isinstance(claim.steps, int):
+        return math.inf
+    last, words = _words_up_to(claim.classes, 2.0**32, min(claim.up_to, 64))
+    return (
+        words * claim.steps * operations(claim, last + 1) / (last + 1) / _RATE
+        if last == claim.up_to
+        else math.inf
+    )
+
+
 def enumeration(findings: Findings) -> Work:
-    claim, most, done, cost = findings.probed, 4.0 * _FIRST_PASS, -1, 1.0
-    while True:
+    claim, done, cost = findings.probed, findings.claim.first - 1, 1.0
+    at_once = claim.question == "collapse" and seconds_to_finish(claim) < min(
+        findings.seconds_left, _PATIENCE
+    )
+    most = 2.0**32 if at_once else 4.0 * _FIRST_PASS
+    while most <= 2.0**40:
         needed = findings.last_needed
         if needed is not None and findings.reach() >= needed:
             return
@@ -38,23 +61,26 @@ def enumeration(findings: Findings) -> Work:
             most *= 8
         last, words = _words_up_to(claim.classes, most, needed)
         if last > done:
-            yield words / cost
-            findings.report(f"simulating every word of up to {last:,} letters")
-            longest: dict[Observation, int] = {}
-            for observation, letters in enumerate_words(claim, claim.classes, 0, last):
-                longest[observation] = max(longest.get(observation, 0), len(letters))
-                if findings.wants(observation, len(letters)):
-                    findings.saw(observation, spell(letters, claim.model.alphabet), "enumeration")
-            first, end = (
-                findings.floor,
-                last if findings.witness is None else min(last, findings.witness.word.length - 1),
-            )
-            if first <= end and findings.claim.steps != "all":
-                observed = {
-                    o for o, length in longest.items() if length >= first and claim.question == "collapse"
-                }
-                findings.proved(Enumeration(first, end), observed)
+            if not at_once:
+                yield words / cost
+            yield from _up_to(findings, last, at_once)
             done, cost = last, words
-        if most > 2.0**40:
-            return
         most *= 4
+
+
+def _up_to(findings: Findings, last: int, pausing: bool) -> Work:
+    """With `pausing`, other engines get their turn after each batch of words."""
+    claim = findings.probed
+    findings.report(f"simulating every word of up to {last:,} letters")
+    longest: dict[Observation, int] = {}
+    for observation, letters in enumerate_words(claim, claim.classes, claim.first, last):
+        longest[observation] = max(longest.get(observation, 0), len(letters))
+        if findings.wants(observation, len(letters)):
+            findings.saw(observation, spell(letters, claim.model.alphabet), "enumeration")
+        if pausing:
+            yield 1
+    first = findings.floor
+    end = last if findings.witness is None else min(last, findings.witness.word.length - 1)
+    if first <= end and findings.claim.steps != "all":
+        observed = {o for o, length in longest.items() if length >= first and claim.question == "collapse"}
+        findings.proved(Enumeration(first, end), observed)

@@ -8,13 +8,14 @@ import numpy as np
 
 from fpverify.checker import exploration
 from fpverify.checker.check import check, outside
+from fpverify.checker.export import operations
 from fpverify.checker.parts import establish, identical
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict
 from fpverify.engines import search, solving, weights
 from fpverify.engines.automaton import automaton
-from fpverify.engines.enumeration import enumeration
+from fpverify.engines.enumeration import enumeration, seconds_to_finish
 from fpverify.engines.findings import Conclusion, Findings, Work
 from fpverify.engines.invariants import invariants
 from fpverify.engines.learning import Learner
@@ -99,13 +100,21 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
             result.append(Task("invariant", invariants(findings, solver=True)))
             result += [Task("families", solving.families(findings), 0.1)] * findings.seeks_bound
         return result
+    deep, enumerating = max(len(m.layers) for m in claim.models) > 1, seconds_to_finish(claim)
+    # One step of these cannot be interrupted, so they wait for about as long as it will take.
+    invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
+    solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
     table = [
-        (outputs, Task("enumeration", enumeration(findings), 0.0, 2)),
+        (outputs, Task("enumeration", enumeration(findings), 0.0, min(2, 0.05 + enumerating / 30))),
         (pumps, Task("pumping", pumping(findings), 0.01, 0.4)),
         (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
         (
             outputs and constant,
-            Task("invariant", invariants(findings), 0.02 if claim.question == "recognizes" else 0.2),
+            Task(
+                "invariant",
+                invariants(findings),
+                0.02 if claim.question == "recognizes" else 0.2 + invariant_delay,
+            ),
         ),
         (outputs, Task("search", search.loops(findings), 0.04, 1 if pumps else 0.3)),
         (not outputs, Task("search", search.bad_scores(findings), 0.01)),
@@ -113,11 +122,11 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
             exploration.applies(claim),
             Task("automaton", automaton(findings), 0.05, 0.02 if has_small_automaton(claim) else 0.5),
         ),
-        (outputs, Task("search", search.short_edits(findings), 0.2, 2)),
-        (outputs, Task("search", search.long_edits(findings), 0.2)),
+        (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
+        (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (
             claim.up_to is not None and claim.steps != "all",
-            Task("smt", solving.unrolling(findings, 2.0), 2.0, 2),
+            Task("smt", solving.unrolling(findings, 2.0), 2.0 + solver_delay, 2),
         ),
     ]
     if engine == "auto" and identical(claim):

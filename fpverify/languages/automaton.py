@@ -33,6 +33,10 @@ class Automaton:
     def __len__(self) -> int:
         return len(self.label)
 
+    def fingerprint(self) -> tuple[bytes, ...]:
+        """Equal only for equal automata."""
+        return tuple(part.astype(np.int64).tobytes() for part in (self.next, self.label, self.starts))
+
     def labelled(self, label: Array) -> "Automaton":
         return replace(self, label=np.asarray(label, np.int32))
 
