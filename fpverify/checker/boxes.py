@@ -8,7 +8,7 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array, distinct, flat
 from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip
-from fpverify.arithmetic.rounding import Rounder, quiet, round_weights
+from fpverify.arithmetic.rounding import Rounder, all_values, quiet, round_weights
 from fpverify.errors import EvidenceError
 from fpverify.model.decoder import Model
 from fpverify.model.forward import NAN_TOKEN, Forward
@@ -84,6 +84,20 @@ class BoxForward(Forward[Bounds]):
             upper["low"][np.arange(len(cut)), side] = boxes["high"][cut, side] = middle[cut, side]
             boxes, rows = np.concatenate([boxes, upper]), np.concatenate([rows, rows[cut]])
         return boxes.reshape(-1, *shape), rows
+
+    @quiet
+    def halves(self, boxes: Array) -> tuple[Array, Array]:
+        """Like one round of `pieces`, but no value is in both halves. For formats of up to 16 bits."""
+        values, shape, boxes = all_values(self.model.arithmetic.format), boxes.shape[1:], flat(boxes).copy()
+        cut = np.flatnonzero((boxes["low"] < boxes["high"]).any(axis=1))
+        side = np.where(boxes["low"] < boxes["high"], boxes["high"] - boxes["low"], 0)[cut].argmax(axis=1)
+        low, high, upper = boxes["low"][cut, side], boxes["high"][cut, side], boxes[cut]
+        ends = np.searchsorted(values, low) + 1, np.searchsorted(values, high)
+        middle = np.clip(np.searchsorted(values, low / 2 + high / 2), *ends)
+        boxes["high"][cut, side], upper["low"][np.arange(len(cut)), side] = values[middle - 1], values[middle]
+        return np.concatenate([boxes, upper]).reshape(-1, *shape), np.concatenate(
+            [np.arange(len(boxes)), cut]
+        )
 
     def possible_tokens(self, x: Array) -> Array:
         """For each box of last vectors, which tokens it may give."""

@@ -6,10 +6,9 @@ in turn (see `split`). An earlier layer is asked at every position, so it carrie
 queries side by side, and forgets each as soon as no later position can ask for it.
 """
 
-import functools
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +16,11 @@ from fpverify.arithmetic.arrays import Array, distinct, pack, unpack
 from fpverify.arithmetic.registers import Combine, registers
 from fpverify.arithmetic.sums import Partials
 from fpverify.checker.inputs import Inputs
-from fpverify.checker.stretches import GENERATED, LETTER, SEPARATOR, START
 from fpverify.errors import LimitError
 from fpverify.languages.automaton import NONE, Automaton, Predecessors, Product, explore, merge, split
-from fpverify.languages.paths import Paths
-from fpverify.model.decoder import Model
-from fpverify.simulator.trunk import Simulator, simulator
+from fpverify.simulator.trunk import Simulator
+
+Fold = Callable[[int, Callable[[Array], Array], float, Combine], None]
 
 _WORDS_PER_STATE = 16
 """A limit on states also limits tables and wide states, at this many numbers for each state allowed."""
@@ -61,39 +59,47 @@ class Layer:
             raise LimitError(f"layer {self.number} has too many distinct queries and keys")
         return self.forward.scores(self.number, self.queries[query], self.keys[:, None])
 
-    def attention(
-        self, fold: Callable[[int, Callable[[Array], Array], float, Combine], None], known: list[Array]
-    ) -> Array:
+    def attention(self, fold: Fold, known: list[Array]) -> Array:
         """Run the three folds. `known` holds the query, and `fold` appends each result for every case."""
-        forward, leave = self.forward, self.partials.leave
+        self.denominators(fold, known)
+        return self.results(fold, known)
 
-        def terms(rows: Array) -> Array:
-            return forward.terms(self.scores(known[0][rows]), known[1][rows])
+    def _terms(self, known: list[Array], rows: Array) -> Array:
+        return self.forward.terms(self.scores(known[0][rows]), known[1][rows])
 
-        def products(rows: Array) -> Array:
-            return forward.products(terms(rows), known[2][rows], self.values[:, None])
-
-        if forward.shifted:
+    def denominators(self, fold: Fold, known: list[Array]) -> None:
+        if self.forward.shifted:
             fold(1, lambda rows: self.scores(known[0][rows]), -np.inf, np.maximum)
         else:
             known.append(np.zeros((len(known[0]), 1)))
-        fold(2, terms, 0.0, self.partials.add)
-        known[2] = leave(known[2])
+        fold(2, lambda rows: self._terms(known, rows), 0.0, self.partials.add)
+        known[2] = self.partials.leave(known[2])
+
+    def results(self, fold: Fold, known: list[Array]) -> Array:
+        forward = self.forward
+
+        def products(rows: Array) -> Array:
+            return forward.products(self._terms(known, rows), known[2][rows], self.values[:, None])
+
         fold(3 if forward.divides_weights else 2, products, 0.0, self.partials.add)
-        return forward.normalise(leave(known[3]), known[2])
+        return forward.normalise(self.partials.leave(known[-1]), known[2])
 
 
-class LastLayer:
-    """A layer that is asked only where the inputs end. Its cases are the labelled states."""
+class EndFolds:
+    """The folds of a layer that is asked only where the inputs end. Its cases are the labelled states."""
 
     def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
         self.layer, self.limit = Layer(forward, number, stream, limit), limit
         self.automaton, self.item, self.last_item = _remember_last_item(stream, limit)
         self.known = [self.layer.query_of_item[self.last_item]]
-        heads = self.layer.attention(self._fold, self.known)
-        self.ends = np.flatnonzero(self.automaton.label >= 0)
-        first, self.result = distinct(self.last_item, heads)
-        self.vectors = forward.finish(number, stream.vectors[self.last_item[first]], heads[first])
+
+    def only(self, cases: Array) -> "EndFolds":
+        """A copy with just the cases of a mask."""
+        other, label = copy.copy(self), self.automaton.label.copy()
+        label[np.flatnonzero(label >= 0)[~cases]] = NONE
+        other.automaton, other.last_item = self.automaton.labelled(label), self.last_item[cases]
+        other.known = [values[cases] for values in self.known]
+        return other
 
     def _move(self, found: Product) -> None:
         case = np.cumsum(self.automaton.label >= 0) - 1
@@ -105,7 +111,7 @@ class LastLayer:
         )
         self.known[:] = [values[cases] for values in self.known]
 
-    def _fold(self, depends: int, table_of: Callable[[Array], Array], start: float, combine: Combine) -> None:
+    def fold(self, depends: int, table_of: Callable[[Array], Array], start: float, combine: Combine) -> None:
         first, lane_of_case = distinct(*self.known[:depends])
         table = table_of(first)
         copies = split(self.automaton, lane_of_case, self.limit)
@@ -121,6 +127,17 @@ class LastLayer:
         found = explore(self.automaton, sums.start, step, limit)
         self._move(found)
         self.known.append(sums.read(found.registers[found.automaton.label >= 0]).reshape(-1, *shape))
+
+
+class LastLayer(EndFolds):
+    """At the labelled states, `ends`, the layer gives `vectors[result]`."""
+
+    def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
+        super().__init__(forward, number, stream, limit)
+        heads = self.layer.attention(self.fold, self.known)
+        self.ends = np.flatnonzero(self.automaton.label >= 0)
+        first, self.result = distinct(self.last_item, heads)
+        self.vectors = forward.finish(number, stream.vectors[self.last_item[first]], heads[first])
 
 
 def _remember_last_item(stream: Stream, limit: int) -> tuple[Automaton, Array, Array]:
@@ -229,56 +246,3 @@ def last_vectors(forward: Simulator, inputs: Inputs, limit: int) -> tuple[Automa
         stream = InnerLayer(forward, number, stream, limit).output()
     last_layer = LastLayer(forward, forward.depth - 1, stream, limit)
     return last_layer.automaton, last_layer.vectors, last_layer.result
-
-
-class Results(NamedTuple):
-    """Vectors that a first layer gives, each with its token and the range of positions where it does."""
-
-    vectors: Array
-    token: Array
-    role: Array
-    phase: Array
-    earliest: Array
-    latest: Array
-
-
-@functools.lru_cache(maxsize=4)
-def first_layer_results(model: Model, generated: tuple[int, ...], limit: int = 2**23) -> Results:
-    """Every vector that the first layer gives at any position of any input."""
-    if model.arithmetic.sum != "sequential" or len(model.layers) < 2:
-        raise LimitError("exact results of a first layer need sequential sums and a second layer")
-    symbols = [(token, START) for token in model.opening] + [
-        (token, LETTER) for token in range(model.letters)
-    ]
-    symbols += [(token, SEPARATOR) for token in model.closing] + [(token, GENERATED) for token in generated]
-    period, after_word = model.period, SEPARATOR if model.closing else LETTER
-
-    def may_follow(last: int | None, role: int) -> bool:
-        if role == START or (last is None and model.opening):
-            return role == START and last is None
-        return (last or 0) >= after_word or not model.closing if role == GENERATED else (last or 0) <= LETTER
-
-    # State 0 is the beginning; each other state has just read one symbol at one phase.
-    read = [(None, period - 1)] + [(role, phase) for _, role in symbols for phase in range(period)]
-    table = [
-        [
-            1 + i * period + (phase + 1) % period if may_follow(last, role) else NONE
-            for i, (_, role) in enumerate(symbols)
-        ]
-        for last, phase in read
-    ]
-    base = Automaton.of(table, range(NONE, len(read) - 1))
-    tokens, roles = np.repeat(np.array(symbols), period, axis=0).T
-    phases, forward = np.tile(np.arange(period), len(symbols)), simulator(model)
-    last = LastLayer(
-        forward, 0, Stream(base, np.maximum(base.next - 1, 0), forward.embed(tokens, phases)), limit
-    )
-    paths, symbol = Paths(last.automaton), last.automaton.label[last.ends]
-    first, group = distinct(symbol, last.vectors[last.result])
-    earliest, latest = np.full(len(first), np.inf), np.zeros(len(first))
-    np.minimum.at(earliest, group, paths.shortest[last.ends] - 1)
-    np.maximum.at(latest, group, paths.longest[last.ends] - 1)
-    symbol = symbol[first]
-    return Results(
-        last.vectors[last.result[first]], tokens[symbol], roles[symbol], phases[symbol], earliest, latest
-    )

@@ -127,15 +127,19 @@ class Induction:
         return after
 
 
+def partitioned(classes: Automaton, partition: list[list[int]]) -> Automaton:
+    letters, size = classes.next.shape[1], len(partition)
+    if not size or any(len(row) != letters or not all(0 <= s < size for s in row) for row in partition):
+        raise EvidenceError("a partition is not a complete transition table")
+    return product(classes, Automaton.of(partition, [0] * size), _STATES)[0]
+
+
 def refine(claim: Claim, classes: Automaton, part: Invariant) -> Automaton:
     """The classes, split by the partition and cut to the part's lengths."""
-    letters, size = claim.model.letters, len(part.partition)
-    if not size or any(len(row) != letters or not all(0 <= s < size for s in row) for row in part.partition):
-        raise EvidenceError("an invariant's partition is not a complete transition table")
     if max(part.first, part.last or 0) > limits.AUTOMATON_STATES:
         raise EvidenceError(f"an invariant can count to {limits.AUTOMATON_STATES:,} at most")
-    words, _ = product(classes, Automaton.of(part.partition, [0] * size), _STATES)
-    return restrict(words, dfa.lengths(letters, part.first, part.last), _STATES)
+    words = partitioned(classes, part.partition)
+    return restrict(words, dfa.lengths(claim.model.letters, part.first, part.last), _STATES)
 
 
 def observe(

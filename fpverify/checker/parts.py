@@ -7,6 +7,7 @@ import numpy as np
 from fpverify.arithmetic.arrays import same
 from fpverify.arithmetic.bounds import Bounds
 from fpverify.checker.audit import Audit
+from fpverify.checker.cases import audit_cases
 from fpverify.checker.enumeration import audit_enumeration
 from fpverify.checker.exploration import audit_exploration
 from fpverify.checker.invariants import audit_invariant
@@ -14,6 +15,7 @@ from fpverify.checker.saturation import audit_saturation
 from fpverify.checker.unrolling import audit_unrolling
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import (
+    Cases,
     Enumeration,
     Exploration,
     Identity,
@@ -45,6 +47,8 @@ def audit_part(claim: Claim, part: Part, words: Automaton | None = None) -> Audi
             return audit_invariant(claim, words, part)
         case Exploration():
             return audit_exploration(claim, words, part)
+        case Cases():
+            return audit_cases(claim, words, part)
         case Identity():
             if not identical(claim):
                 raise EvidenceError("the two models are not the same function")

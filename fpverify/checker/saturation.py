@@ -13,7 +13,7 @@ from fpverify.arithmetic.bounds import hull
 from fpverify.checker import audit, obligations
 from fpverify.checker.audit import Audit, letter_tokens, names
 from fpverify.checker.boxes import BoxForward
-from fpverify.checker.folds import first_layer_results
+from fpverify.checker.first_layer import first_layer_results
 from fpverify.checker.stretches import GENERATED, Stretches, Survey
 from fpverify.claims.claim import BAD_SCORE, Claim, Observation, Output
 from fpverify.claims.evidence import Saturation

@@ -71,6 +71,20 @@ class Exploration(_Record):
 
 
 @dataclass(frozen=True)
+class Cases(_Record):
+    """The first layer's results are listed, and the second is bounded case by case.
+
+    `tokens` has, for each label of the claim's automaton, the tokens that its words may give.
+    """
+
+    first: int
+    last: int | None
+    partition: list[list[int]]
+    tokens: list[list[str]]
+    method: Literal["cases"] = "cases"
+
+
+@dataclass(frozen=True)
 class Identity(_Record):
     """The two models are the same function once their weights are rounded."""
 
@@ -79,7 +93,7 @@ class Identity(_Record):
     method: Literal["identity"] = "identity"
 
 
-Part = Enumeration | Unrolling | Saturation | Invariant | Exploration | Identity
+Part = Enumeration | Unrolling | Saturation | Invariant | Exploration | Cases | Identity
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def question(command: F) -> F:
             default="auto",
             show_default=True,
             metavar="NAME",
-            help="smt uses Z3 alone. Also: search, enumeration, pumping, saturation, invariant, automaton.",
+            help="smt uses Z3 alone. Also: search, enumeration, pumping, saturation, invariant, automaton, cases.",
         ),
         click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
         smtlib,

@@ -57,15 +57,13 @@ def _counts(letters: int, most: int) -> Automaton:
     return Automaton.of(states + place * (states // place % (most + 1) < most), np.zeros(len(states)))
 
 
-def _denominators(claim: Claim) -> Automaton | None:
+def denominators(claim: Claim, last_query_only: bool) -> Automaton | None:
     """Tells prefixes apart by their running first-layer denominators, so that each value has its own box."""
     model = claim.model
     if model.has_ranges or not model.layers or model.arithmetic.sum != "sequential" or model.letters > 16:
         return None
     forward, period, add = simulator(model), model.period, Partials(model.arithmetic).add
-    asking = (
-        model.closing if model.closing and len(model.layers) == 1 else [*range(model.letters), *model.closing]
-    )
+    asking = model.closing if model.closing and last_query_only else [*range(model.letters), *model.closing]
     queries = forward.queries(
         0, forward.embed(np.repeat(asking, period), np.tile(range(period), len(asking)))
     )
@@ -108,11 +106,11 @@ def partitions(findings: Findings) -> Iterator[tuple[int, Automaton]]:
     def both(a: Automaton, b: Automaton) -> Automaton:
         return product(a, b, limits.AUTOMATON_STATES)[0]
 
-    denominators = _denominators(findings.claim)
+    by_sums = denominators(findings.claim, len(findings.claim.model.layers) == 1)
     for length in (2, 4, 8, 16, 32, 64):
         counted = both(base, dfa.lengths(letters, length, None))
         yield length, counted
-        if denominators and length in (2, 16):
-            yield 0, denominators if length == 2 else both(counted, denominators)
+        if by_sums and length in (2, 16):
+            yield 0, by_sums if length == 2 else both(counted, by_sums)
         if (most := int((4 * length) ** (1 / letters)) - 1) > 0:
             yield length, both(counted, _counts(letters, most))

@@ -3,7 +3,7 @@
 from fpverify.claims.claim import Claim
 from fpverify.errors import InputError, quote, suggest
 
-NAMES = ("auto", "smt", "search", "enumeration", "pumping", "saturation", "invariant", "automaton")
+NAMES = ("auto", "smt", "search", "enumeration", "pumping", "saturation", "invariant", "automaton", "cases")
 
 
 def has_small_automaton(claim: Claim) -> bool:

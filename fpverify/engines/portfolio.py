@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fpverify.checker import exploration
+from fpverify.checker import cases, exploration
 from fpverify.checker.check import check, outside
 from fpverify.checker.export import operations
 from fpverify.checker.parts import establish, identical
@@ -15,6 +15,7 @@ from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict
 from fpverify.engines import search, solving, weights
 from fpverify.engines.automaton import automaton
+from fpverify.engines.cases import by_cases
 from fpverify.engines.enumeration import enumeration, seconds_to_finish
 from fpverify.engines.findings import Conclusion, Findings, Work
 from fpverify.engines.invariants import invariants
@@ -29,7 +30,7 @@ from fpverify.languages import dfa
 from fpverify.model.words import Steps, indices
 
 _SIDE_QUESTION_SECONDS = 1.0
-_PROVERS = ("saturation", "invariant", "automaton", "smt")
+_PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
 
 
 @dataclass
@@ -122,6 +123,7 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
             exploration.applies(claim),
             Task("automaton", automaton(findings), 0.05, 0.02 if has_small_automaton(claim) else 0.5),
         ),
+        (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (

@@ -94,10 +94,18 @@ class Forward(Generic[Ops]):
         return Attention(scores, denominator, self.normalise(numerator, denominator))
 
     def finish(self, layer: int, x: Array, heads: Array) -> Array:
-        """The rest of a layer: the output map, the feed-forward network and both residuals."""
+        """The rest of a layer."""
+        return self.feed(layer, self.mix(layer, x, heads))
+
+    def mix(self, layer: int, x: Array, heads: Array) -> Array:
+        """The output map and its residual."""
         weights = self.weights.layers[layer]
         mixed = heads.reshape(*heads.shape[:-2], len(weights.value.weight))
-        x = self.ops.add(x, mixed if weights.output is None else self.affine(weights.output, mixed))
+        return self.ops.add(x, mixed if weights.output is None else self.affine(weights.output, mixed))
+
+    def feed(self, layer: int, x: Array) -> Array:
+        """The feed-forward network and its residual."""
+        weights = self.weights.layers[layer]
         if not weights.ffn:
             return x
         hidden = self.affine(weights.ffn[0], x)

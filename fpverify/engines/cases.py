@@ -1,0 +1,62 @@
+"""Choosing the lengths, the tokens and the partition for a proof by cases."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fpverify.checker.cases import audit_cases, work_through
+from fpverify.checker.exploration import MOST_STATES
+from fpverify.claims.evidence import Cases
+from fpverify.engines.findings import Findings, Work
+from fpverify.engines.partitions import denominators
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.languages import dfa
+from fpverify.languages.automaton import Automaton
+from fpverify.languages.paths import Paths
+from fpverify.model.words import spell
+
+_BYTES_PER_STATE = 128
+_LONGEST_SAMPLE = 1024
+
+
+def _tokens(findings: Findings, first: int) -> list[list[str]]:
+    """For collapse, what one long word of each class gives."""
+    claim = findings.claim
+    names = claim.model.vocabulary
+    if claim.question == "recognizes":
+        return [[name for name in names if claim.accepts((name,)) == wanted] for wanted in (False, True)]
+    result: list[list[str]] = [[] for _ in claim.model.alphabet]
+    paths = Paths(claim.classes)
+    for label, tokens in enumerate(result):
+        if len(states := np.flatnonzero(claim.classes.label == label)):
+            state = int(states[paths.longest[states].argmax()])
+            prefix, loop, count, suffix = paths.word_of_at_least(state, min(first, _LONGEST_SAMPLE))
+            seen = findings.try_word(spell(prefix + loop * count + suffix, claim.model.alphabet), "cases")
+            tokens += seen[1][0] if seen else ()
+    return result
+
+
+def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton]]:
+    """First lengths and partitions. One by denominators ties the last vector to those that come before it."""
+    claim = findings.claim
+    everything, by_sums = dfa.everything(claim.model.letters), denominators(claim, last_query_only=True)
+    for least in (16, 256) if findings.seeks_bound else (0,):
+        for partition in (everything, by_sums) if by_sums else (everything,):
+            yield max(least, findings.floor), partition
+
+
+def by_cases(findings: Findings) -> Work:
+    claim, most = findings.claim, min(MOST_STATES, findings.memory // _BYTES_PER_STATE)
+    for first, partition in _attempts(findings):
+        part = Cases(first, claim.up_to, partition.next.tolist(), _tokens(findings, first))
+        findings.report("listing the first layer's results, and bounding the second case by case")
+        try:
+            for _ in work_through(claim, claim.classes, part, most):
+                yield 0.1
+                if findings.conclusion():
+                    return
+        except EvidenceError:
+            continue
+        findings.proved(part, audit_cases(claim, claim.classes, part).observations)
+        return
+    raise LimitError("a case leaves the token open")
