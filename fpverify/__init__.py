@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from fpverify.claims.verdict import Family, Verdict
     from fpverify.decoder import Decoder, examples
     from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
+    from fpverify.importing.encoder import from_torch
+    from fpverify.importing.gpt2 import from_pretrained
     from fpverify.model.words import Word
     from fpverify.suites.results import Report
     from fpverify.suites.running import prove
@@ -48,13 +50,25 @@ __all__ = [
     "equivalent",
     "examples",
     "export_smtlib",
+    "from_pretrained",
+    "from_torch",
     "language",
     "prove",
     "recognizes",
     "run",
 ]
 
-_HOMES = ("errors", "model.words", "claims.verdict", "decoder", "api", "building", "suites.running")
+_HOMES = (
+    "errors",
+    "model.words",
+    "claims.verdict",
+    "decoder",
+    "api",
+    "building",
+    "suites.running",
+    "importing.encoder",
+    "importing.gpt2",
+)
 
 
 def __getattr__(name: str) -> Any:

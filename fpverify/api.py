@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from fpverify import files, limits
@@ -18,6 +19,7 @@ from fpverify.model.decoder import Model
 from fpverify.model.numbers import from_number
 from fpverify.model.words import Steps, Word, parse_steps, token_text
 from fpverify.runtime import jobs
+from fpverify.runtime.replaying import replayed, require_replayable
 from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.smt.text import combined
 from fpverify.validation import validate
@@ -42,6 +44,7 @@ class Options(Resources, total=False):
     up_to: int | None
     inputs: str | None
     engine: str
+    replay: str | None
 
 
 def _model(source: Source) -> Model:
@@ -72,7 +75,11 @@ def _ask(claim: Claim, options: Options) -> Verdict:
     claim = claim.but(
         steps=parse_steps(options.get("steps", 1)), up_to=options.get("up_to"), inputs=options.get("inputs")
     )
-    return ask(claim.validated(), options.get("engine", "auto"), allowed, options.get("progress"))
+    claim, progress, replay = claim.validated(), options.get("progress"), options.get("replay")
+    if replay is not None:
+        require_replayable(claim, replay)
+    verdict = ask(claim, options.get("engine", "auto"), allowed, progress)
+    return verdict if replay is None else replayed(verdict, allowed, progress)
 
 
 def collapse(model: Source, *, bound: int | None = None, **options: Unpack[Options]) -> Verdict:
@@ -170,6 +177,11 @@ def simulate(
 ) -> Run:
     if steps == "all" or (count := word_forms.budget(steps, word.length)) > limits.STEPS:
         raise InputError(f"steps is {steps}, but a run can generate at most {limits.STEPS:,} tokens")
+    if (room := model.room()) is not None and word.length + count > room:
+        raise InputError(
+            f"the word has {word.length:,} letters and steps is {count:,}, "
+            f"but the model's {model.period:,} positions have room for {room:,} of the two together"
+        )
     tokens, logits, heads = call(jobs.simulate, model, word, count, trace, limits=allowed, progress=progress)
     names, accepted = (
         tuple(model.vocabulary[token] for token in tokens),
@@ -209,7 +221,8 @@ def check(certificate: Mapping[str, Any] | str | os.PathLike[str], **resources: 
     allowed = resource_limits(resources)
     data = certificate if isinstance(certificate, Mapping) else files.read_json(certificate)
     try:
-        contents = read_certificate(data)
+        folder = Path() if isinstance(certificate, Mapping) else files.real(certificate).parent
+        contents = read_certificate(data, folder)
         return Check(True, call(jobs.check, *contents, limits=allowed, progress=resources.get("progress")))
     except EvidenceError as error:
         return Check(False, reason=str(error))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from fpverify.api import Resources, WordLike, recognition, resource_limits
-from fpverify.arithmetic.formats import Arithmetic
+from fpverify.arithmetic.formats import Arithmetic, overridden
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
 from fpverify.constructions import CONSTRUCTIONS, decoders
@@ -56,7 +56,10 @@ class Order:
             )
         if isinstance(alphabet, str) and ("," in alphabet or " " in alphabet):
             alphabet = [name.strip() for name in alphabet.split("," if "," in alphabet else None)]
+        arithmetic = overridden({}, arithmetic)
         settings = Arithmetic.parse({"format": "e2m2", **arithmetic})
+        if settings.softmax == "online":
+            raise InputError("softmax is online, but a construction can be proved only with plain or shifted")
         # Any model over the alphabet will do to read the language against, once it has been validated.
         blank = read_model(write_model(decoders.finite(list(alphabet), settings, [], negated=False)))
         return Order(recognition(blank, **language).validated(), construction, dict(arithmetic))

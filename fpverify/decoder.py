@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fpverify import files, limits
-from fpverify.arithmetic.formats import Arithmetic
+from fpverify.arithmetic.formats import Arithmetic, overridden
 from fpverify.errors import InputError, printable, suggest
 from fpverify.model import file, writing
 from fpverify.model.decoder import Model
@@ -29,8 +29,8 @@ def example_path(name: str) -> Path:
 class Decoder:
     """A validated, immutable decoder. Make one with `load`, `from_json` or `from_arrays`."""
 
-    def __init__(self, _model: Model) -> None:
-        self._model = _model
+    def __init__(self, _model: Model, _gap: float | None = None) -> None:
+        self._model, self._gap = _model, _gap
 
     @staticmethod
     def load(source: str | os.PathLike[str], **arithmetic: str) -> "Decoder":
@@ -51,7 +51,8 @@ class Decoder:
         embedding: ArrayLike,
         layers: Sequence[Mapping[str, Any]],
         unembedding: ArrayLike | Mapping[str, ArrayLike],
-        positions: ArrayLike | None = None,
+        positions: ArrayLike | Mapping[str, Any] | None = None,
+        final_norm: Mapping[str, Any] | None = None,
         start: str | None = None,
         separator: str | None = None,
         **arithmetic: str,
@@ -83,6 +84,7 @@ class Decoder:
             "embedding": embedding,
             "positions": positions,
             "layers": [layer(parts) for parts in layers],
+            "final_norm": final_norm,
             "unembedding": affine(unembedding),
         }
         return _announced(file.read_model(_plain(data)), {})
@@ -103,11 +105,16 @@ class Decoder:
     def arithmetic(self) -> dict[str, str]:
         return self._model.arithmetic.to_json()
 
+    @property
+    def gap(self) -> float | None:
+        """After an import: the largest difference from PyTorch's logits in float32, if they were compared."""
+        return self._gap
+
     def to_json(self) -> dict[str, Any]:
         return writing.write_model(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        files.write_json(path, self.to_json())
+        writing.save_model(self._model, path)
 
     def __repr__(self) -> str:
         model = self._model
@@ -124,14 +131,14 @@ def read(source: str | os.PathLike[str]) -> Model:
             raise InputError(f"{printable(name)}: there is no such file, and no example of that name{hint}")
     data = files.read_json(name)
     try:
-        return file.read_model(data)
+        return file.read_model(data, files.real(name).parent)
     except InputError as error:
         raise InputError(f"{printable(name)}: {error}") from None
 
 
 def _announced(model: Model, overrides: Mapping[str, object]) -> Decoder:
     if overrides:
-        model = model.under(Arithmetic.parse({**model.arithmetic.named(), **overrides}))
+        model = model.under(Arithmetic.parse(overridden(model.arithmetic.named(), overrides)))
     file.warn_of_overflow(model)
     return Decoder(model)
 

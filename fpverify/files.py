@@ -17,6 +17,11 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
+def real(path: PathLike) -> Path:
+    """With links followed, since other files are found from where a file really is."""
+    return Path(os.path.realpath(path))
+
+
 def read_text(path: PathLike) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte-order mark."""
     name = printable(str(path))
@@ -118,16 +123,20 @@ def require_all_writable(paths: Iterable[PathLike | None], inputs: Iterable[Path
 
 
 def write_text(path: PathLike, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
     """Replace the file in one step, so that an interruption leaves the old one."""
     try:
         if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
+            Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
             return
-        target = Path(os.path.realpath(path))
+        target = real(path)
         draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
         try:
-            with open(draft, "x", encoding="utf-8", newline="\n") as file:
-                file.write(text)
+            with open(draft, "xb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, target)

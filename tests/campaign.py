@@ -16,7 +16,7 @@ import sys
 from collections import Counter
 
 import numpy as np
-from helpers import HERE, decide, model_of, random_model
+from helpers import HERE, decide, model_of, modern_model, random_model
 from reference import ROUNDINGS, Reference
 
 import fpverify
@@ -43,7 +43,9 @@ QUESTIONS = [
 class Trial:
     def __init__(self, seed):
         self.random = random = np.random.default_rng([seed, 1])
-        self.data = [random_model(seed)]
+        self.data = [modern_model(seed) if seed // len(QUESTIONS) % 3 == 2 else random_model(seed)]
+        if "table" in self.data[0].get("positions", ()):
+            del self.data[0]["positions"]  # the long words below would not fit
         self.kind, model = QUESTIONS[seed % len(QUESTIONS)], model_of(self.data[0])
         asked = {"steps": int(random.choice([1, 1, 2, 3]))}
         if random.random() < 0.2:

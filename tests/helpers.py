@@ -120,5 +120,34 @@ def random_model(
     )
 
 
+def modern_model(seed, *arguments, **keywords):
+    """A `random_model` with some of the norms, activations, positions and further settings."""
+    model, random = random_model(seed, *arguments, **keywords), np.random.default_rng([seed, 2])
+    width = len(model["embedding"][0])
+
+    def maybe(odds, key, *options):
+        return {key: options[random.integers(len(options))]} if random.random() < odds else {}
+
+    def vector(centre):
+        return (np.round(random.normal(centre, 0.5, width) * 8) / 8).tolist()
+
+    def norm():
+        kind = maybe(1, "type", "layer", "rms") | maybe(1, "epsilon", 0, 1e-5, 0.25, 0.25)
+        return kind | maybe(0.6, "weight", vector(1)) | maybe(0.5, "bias", vector(0))
+
+    for layer in model["layers"]:
+        for key in ("attention_norm", "ffn_norm")[: 1 + ("ffn" in layer)]:
+            layer |= maybe(0.4, key, norm() | maybe(1, "place", "before", "after"))
+        layer |= maybe(0.7, "activation", "gelu", "gelu-tanh")
+    model |= maybe(0.3, "final_norm", norm())
+    learned = {"type": "learned", "table": [vector(0) for _ in range(14)]}
+    model |= maybe(0.25, "positions", {"type": "sinusoidal", "base": 100}, learned)
+    settings = maybe(0.4, "attention", "e3m2", "e4m3", "e5m4") | maybe(0.4, "products", "fused")
+    settings |= (
+        maybe(0.3, "division", "reciprocal") | maybe(0.25, "softmax", "online") | maybe(1, "block", 1, 2, 5)
+    )
+    return model | {"arithmetic": model["arithmetic"] | settings}
+
+
 def model_of(data, **arithmetic):
     return read_model(data | {"arithmetic": data["arithmetic"] | arithmetic})

@@ -62,8 +62,28 @@ def rounded(x, name, mode):
     return apply("mul", name, mode, x, 1)
 
 
+def gelu(x, name):
+    """To 400 bits, with a stand-in where even those would not tell it from x or from 0."""
+    if not math.isfinite(x):
+        return x if x > 0 else math.nan
+    with gmpy2.context(precision=400):
+        x = gmpy2.mpfr(max(x, -40))
+        if name == "gelu":
+            below = gmpy2.erfc(x / gmpy2.sqrt(2)) / 2, gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2
+        else:
+            twice = 2 * gmpy2.sqrt(2 / gmpy2.const_pi()) * (x + gmpy2.mpfr("0.044715") * x**3)
+            below = 1 / (1 + gmpy2.exp(min(twice, 10**4))), 1 / (1 + gmpy2.exp(-twice))
+        return x * (1 - max(below[0], gmpy2.mpfr(2) ** -300)) if x > 0 else x * below[1]
+
+
+def sinusoid(position, coordinate, width, base):
+    with gmpy2.context(precision=400):
+        angle = position / gmpy2.mpfr(base) ** (gmpy2.mpfr(coordinate - coordinate % 2) / width)
+        return gmpy2.cos(angle) if coordinate % 2 else gmpy2.sin(angle)
+
+
 class Reference:
-    def __init__(self, model):
+    def __init__(self, model, nested=False):
         self.model, settings = model, model["arithmetic"]
         self.format, self.mode = settings["format"], settings.get("rounding", "nearest-even")
         self.accumulator, self.order = (
@@ -71,6 +91,21 @@ class Reference:
             settings.get("sum", "sequential"),
         )
         self.shifted, self.late = settings.get("softmax") == "shifted", settings.get("divide") == "output"
+        self.online, self.block = settings.get("softmax") == "online", int(settings.get("block", 1))
+        self.fused, self.inverts = (
+            settings.get("products") == "fused",
+            settings.get("division") == "reciprocal",
+        )
+        if not nested:
+            inner = settings.get("attention", self.format)
+            widest = "e{}m{}".format(*map(max, zip(fields(inner), fields(self.accumulator))))
+            follows = fields(self.accumulator) == fields(self.format)
+            self.heads, self.norms = (
+                Reference(
+                    model | {"arithmetic": settings | {"format": name, "accumulator": wide}}, nested=True
+                )
+                for name, wide in ((inner, inner if follows else widest), (self.accumulator,) * 2)
+            )
         self.vocabulary = model["alphabet"] + model["special"]
         self.op = functools.cache(
             lambda operation, *operands: apply(operation, self.format, self.mode, *operands)
@@ -84,8 +119,9 @@ class Reference:
             odd = [t for t in terms if not math.isfinite(t)]
             total = sum(odd) if odd else gmpy2.mpfr(gmpy2.mpq(sum(map(Fraction, terms))), 400)
         elif self.order == "sequential":
-            total = functools.reduce(add, terms)
+            total = functools.reduce(add, terms, 0.0)
         else:
+            terms = [add(0.0, term) for term in terms]
             while len(terms) > 1:
                 terms = [
                     add(*terms[i : i + 2]) if i + 1 < len(terms) else terms[i]
@@ -94,57 +130,113 @@ class Reference:
             total = terms[0]
         return rounded(total, self.format, self.mode)
 
-    def dot(self, a, b):
-        return self.sum([self.op("mul", x, y) for x, y in zip(a, b, strict=True)])
+    def dot(self, a, b, *more):
+        return self.sum(
+            [*(x * y if self.fused else self.op("mul", x, y) for x, y in zip(a, b, strict=True)), *more]
+        )
+
+    def cast(self, vector):
+        return [rounded(x, self.format, self.mode) for x in vector]
+
+    def over(self, a, b):
+        return self.op("mul", a, self.op("div", 1.0, abs(b))) if self.inverts else self.op("div", a, abs(b))
+
+    def norm(self, part, x, place="before"):
+        if part is None or part.get("place", "before") != place:
+            return x
+        wide, count = self.norms, self.norms.weight(len(x))
+        if part["type"] == "layer":
+            mean = wide.op("div", wide.sum(x), count)
+            x = [wide.op("sub", c, mean) for c in x]
+        root = wide.op(
+            "sqrt", wide.op("add", wide.op("div", wide.dot(x, x), count), wide.weight(part["epsilon"]))
+        )
+        x = [wide.over(c, root) for c in x]
+        if "weight" in part:
+            x = [wide.op("mul", c, self.weight(w)) for c, w in zip(x, part["weight"])]
+        return self.cast(wide.plus(x, map(self.weight, part["bias"])) if "bias" in part else x)
+
+    def activate(self, name, x):
+        return (0.0 if x < 0 else x) if name == "relu" else rounded(gelu(x, name), self.format, self.mode)
 
     def plus(self, a, b):
         return [self.op("add", x, y) for x, y in zip(a, b, strict=True)]
 
     def affine(self, part, x):
+        if self.fused and "bias" in part:
+            return [
+                self.dot(map(self.weight, row), x, self.weight(b))
+                for row, b in zip(part["weight"], part["bias"])
+            ]
         result = [self.dot(map(self.weight, row), x) for row in part["weight"]]
         return self.plus(result, map(self.weight, part["bias"])) if "bias" in part else result
 
-    def head(self, layer, query, keys, values):
+    def one_pass(self, scores, values, outer):
+        top, total, result = -math.inf, 0.0, [0.0] * len(values[0])
+        for i in range(0, len(scores), self.block):
+            some, old = scores[i : i + self.block], top
+            top = math.nan if any(map(math.isnan, [old, *some])) else max(old, *some)
+            shift = 0.0 if top == -math.inf else top
+            fading, *terms = (self.op("exp", self.op("sub", s, shift)) for s in (old, *some))
+            total = self.op("add", self.op("mul", fading, total), self.sum(terms))
+            news = [
+                self.dot(self.cast(outer.cast(terms)), column) for column in zip(*values[i : i + self.block])
+            ]
+            result = self.plus([self.op("mul", fading, c) for c in result], news)
+        return [self.over(c, total) for c in result]
+
+    def head(self, layer, query, keys, values, outer):
+        query, keys, values = self.cast(query), [*map(self.cast, keys)], [*map(self.cast, values)]
         scores = [self.dot(query, key) for key in keys]
         if "scale" in layer:
             scores = [self.op("mul", s, self.weight(layer["scale"])) for s in scores]
+        if self.online:
+            return scores, self.one_pass(scores, values, outer)
         top = math.nan if any(map(math.isnan, scores)) else max(scores)
         terms = [self.op("exp", self.op("sub", s, top) if self.shifted else s) for s in scores]
         total = self.sum(terms)
         if self.late:
-            return scores, [self.op("div", self.dot(terms, column), total) for column in zip(*values)]
-        return scores, [
-            self.dot([self.op("div", e, total) for e in terms], column) for column in zip(*values)
-        ]
+            return scores, [self.over(self.dot(terms, column), total) for column in zip(*values)]
+        return scores, [self.dot([self.over(e, total) for e in terms], column) for column in zip(*values)]
 
     def position(self, tokens):
         """At the last of these tokens: each layer's key and value, every score, and the last vector."""
         x = [self.weight(w) for w in self.model["embedding"][self.vocabulary.index(tokens[-1])]]
-        if table := self.model.get("positions"):
+        table = self.model.get("positions")
+        if isinstance(table, dict) and table["type"] == "sinusoidal":
+            exact = (sinusoid(len(tokens) - 1, c, len(x), table["base"]) for c in range(len(x)))
+            x = self.plus(x, [rounded(c, self.format, "nearest-even") for c in exact])
+        elif isinstance(table, dict):
+            x = self.plus(x, map(self.weight, table["table"][len(tokens) - 1]))
+        elif table:
             x = self.plus(x, map(self.weight, table[(len(tokens) - 1) % len(table)]))
         earlier = [self.position(tokens[:i])[0] for i in range(1, len(tokens))]
         memory, every_score = [], []
         for number, layer in enumerate(self.model["layers"]):
-            query, heads, mixed = self.affine(layer["query"], x), layer.get("heads", 1), []
-            memory.append((self.affine(layer["key"], x), self.affine(layer["value"], x)))
+            normed = self.norm(layer.get("attention_norm"), x)
+            query, heads, mixed = self.affine(layer["query"], normed), layer.get("heads", 1), []
+            memory.append((self.affine(layer["key"], normed), self.affine(layer["value"], normed)))
             seen = [each[number] for each in (*earlier, memory)]
             for h in range(heads):
 
                 def part(vector, h=h, heads=heads):
                     return vector[h * len(vector) // heads : (h + 1) * len(vector) // heads]
 
-                scores, result = self.head(
-                    layer, part(query), [part(k) for k, _ in seen], [part(v) for _, v in seen]
+                scores, result = self.heads.head(
+                    layer, part(query), [part(k) for k, _ in seen], [part(v) for _, v in seen], self
                 )
                 every_score += scores
-                mixed += result
+                mixed += self.cast(result)
             x = self.plus(x, self.affine(layer["output"], mixed) if "output" in layer else mixed)
+            x = self.norm(layer.get("attention_norm"), x, "after")
             if layer.get("ffn"):
-                hidden = self.affine(layer["ffn"][0], x)
+                hidden = self.affine(layer["ffn"][0], self.norm(layer.get("ffn_norm"), x))
                 for stage in layer["ffn"][1:]:
-                    hidden = self.affine(stage, [0.0 if h < 0 else h for h in hidden])
-                x = self.plus(x, hidden)
-        return memory, every_score, x
+                    hidden = self.affine(
+                        stage, [self.activate(layer.get("activation", "relu"), h) for h in hidden]
+                    )
+                x = self.norm(layer.get("ffn_norm"), self.plus(x, hidden), "after")
+        return memory, every_score, self.norm(self.model.get("final_norm"), x)
 
     def inputs(self, word):
         return tuple(

@@ -9,7 +9,7 @@ from helpers import DATA, ROOT
 import fpverify
 
 ORDER = [
-    ["errors", "limits", "files", "validation"],
+    ["errors", "limits", "files", "validation", "extras"],
     ["arithmetic"],
     ["model"],
     ["simulator", "smt", "languages"],
@@ -19,7 +19,7 @@ ORDER = [
     ["constructions"],
     ["runtime", "decoder"],
     ["api"],
-    ["building"],
+    ["building", "importing"],
     ["suites"],
     ["catalogue", "cli", "__init__", "__main__", "pytest_plugin"],
 ]

@@ -28,8 +28,11 @@ def answer(source):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_the_encoding_generates_what_the_reference_does(seed):
-    data, random = random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), np.random.default_rng(seed)
-    claim = Claim("recognizes", model_of(data), regex="", steps=2)
+    assert_encodes(random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), seed)
+
+
+def assert_encodes(data, seed):
+    claim, random = Claim("recognizes", model_of(data), regex="", steps=2), np.random.default_rng(seed)
     unrolled = Unrolled(claim, claim.classes, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 6)
     (word,), (decoding,) = unrolled.words, unrolled.decodings
     for length in (int(random.integers(3)), 3):

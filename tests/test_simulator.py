@@ -24,8 +24,11 @@ def test_recorded_forward_passes(row):
 
 @pytest.mark.parametrize("seed", range(80))
 def test_every_path_of_the_simulator_matches_the_reference(seed):
-    data, random = random_model(seed, FORMATS, depths=(0, 1, 2, 3)), np.random.default_rng(seed)
-    model, reference = model_of(data), Reference(data)
+    assert_simulates(random_model(seed, FORMATS, depths=(0, 1, 2, 3)), seed)
+
+
+def assert_simulates(data, seed):
+    model, reference, random = model_of(data), Reference(data), np.random.default_rng(seed)
     forward, letters = simulator(model), random.integers(model.letters, size=(3, 7))
     expected = [reference.run([model.alphabet[c] for c in word], 4) for word in letters]
     tokens, logits = Batch.start(forward, 3).extend(letters[:, :2]).extend(letters[:, 2:]).generate(4)

@@ -5,12 +5,14 @@ that it holds no number. Rounding is monotone, so the corners of the operands bo
 rules of its own, since [-1, 1] * inf has the corners -inf and inf and yet holds NaN.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from fpverify.arithmetic import sums
+from fpverify.arithmetic import functions, sums
 from fpverify.arithmetic.arrays import RANGE, Array, distinct
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers, Operations
@@ -67,6 +69,11 @@ def greater(a: Array, b: Array) -> Array:
     return box(np.maximum(a["low"], b["low"]), np.maximum(a["high"], b["high"]), a["nan"] | b["nan"])
 
 
+def magnitude(x: Array) -> Array:
+    """Bounds on |x|."""
+    return box(np.maximum(np.maximum(x["low"], -x["high"]), 0), np.maximum(x["high"], -x["low"]), x["nan"])
+
+
 def _has_zero(x: Array) -> Array:
     return np.asarray((x["low"] <= 0) & (x["high"] >= 0))
 
@@ -104,7 +111,13 @@ class Bounds(Operations):
         super().__init__(arithmetic)
         self.ledger = ledger
         self._rounder = Rounder(arithmetic.format, arithmetic.rounding)
-        self._accumulator = Rounder(arithmetic.accumulator, arithmetic.rounding)
+        self._accumulator = sums.accumulating(arithmetic)
+
+    def _sibling(self, arithmetic: Arithmetic) -> Self:
+        return type(self)(arithmetic, self.ledger)
+
+    def cast(self, x: Array) -> Array:
+        return box(self._rounder.round(x["low"]), self._rounder.round(x["high"]), x["nan"])
 
     def _noted(self, operation: str, target: Format, result: Array, *operands: Array) -> Array:
         if self.ledger is not None:
@@ -134,36 +147,62 @@ class Bounds(Operations):
         """Round a total from the accumulator back to the format."""
         if self.arithmetic.accumulator == self.arithmetic.format:
             return total
-        result = box(self._rounder.round(total["low"]), self._rounder.round(total["high"]), total["nan"])
-        return self._noted("narrow", self.arithmetic.accumulator, result, total)
+        return self._noted("narrow", self.arithmetic.accumulator, self.cast(total), total)
 
     def sub(self, a: Array, b: Array) -> Array:
         return self.add(a, box(-b["high"], -b["low"], b["nan"]))
 
-    def _spanning(self, corners: list[Array], zero: Array, nan: Array) -> Array:
+    @staticmethod
+    def _spanning(corners: list[Array], zero: Array, nan: Array) -> Array:
         low = high = np.where(zero, 0.0, np.nan)
         for corner in corners:
             low, high = np.fmin(low, corner), np.fmax(high, corner)
-        return box(self._rounder.round(low), self._rounder.round(high), nan)
+        return box(low, high, nan)
+
+    def mul(self, a: Array, b: Array) -> Array:
+        return self._noted("mul", self.arithmetic.format, self.cast(self.exact_product(a, b)), a, b)
+
+    def square(self, x: Array) -> Array:
+        size = magnitude(x)
+        low, high = point(size["low"]), point(size["high"])
+        return box(self.term(low, low)["low"], self.term(high, high)["high"], x["nan"])
 
     @quiet
-    def mul(self, a: Array, b: Array) -> Array:
+    def exact_product(self, a: Array, b: Array) -> Array:
         corners = [a[i] * b[j] for i in ("low", "high") for j in ("low", "high")]
+        low, high = functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
+        if np.isfinite(high - low).all():
+            return box(low, high, a["nan"] | b["nan"])
         zero = _has_zero(a) & _has_finite(b) | _has_zero(b) & _has_finite(a)
         nan = a["nan"] | b["nan"] | _has_zero(a) & _has_infinity(b) | _has_zero(b) & _has_infinity(a)
-        return self._noted("mul", self.arithmetic.format, self._spanning(corners, zero, nan), a, b)
+        return self._spanning(corners, zero, nan)
 
     @quiet
     def div(self, a: Array, b: Array) -> Array:
-        """Divide by a softmax denominator, which is never negative."""
+        """Divide by a softmax denominator, a count or a root, none of which is ever negative."""
         b = clip(b, 0, np.inf)
         corners = [a[i] / np.abs(b[j]) for i in ("low", "high") for j in ("low", "high")]
         zero = _has_finite(a) & _has_infinity(b)
         nan = a["nan"] | b["nan"] | _has_zero(a) & _has_zero(b) | _has_infinity(a) & _has_infinity(b)
-        return self._noted("div", self.arithmetic.format, self._spanning(corners, zero, nan), a, b)
+        return self._noted("div", self.arithmetic.format, self.cast(self._spanning(corners, zero, nan)), a, b)
 
     def exp(self, x: Array) -> Array:
         return box(self._rounder.exp(x["low"]), self._rounder.exp(x["high"]), x["nan"])
+
+    def sqrt(self, x: Array) -> Array:
+        low, high = (self._rounder.sqrt(np.maximum(x[end], 0)) for end in ("low", "high"))
+        return box(low, high, x["nan"] | (x["low"] < 0))
+
+    def gelu(self, x: Array, name: str) -> Array:
+        finite = np.maximum(x["low"], -self.arithmetic.format.largest)
+        left, right = (functions.gelu(self._rounder, end, name) for end in (finite, x["high"]))
+        dips = (
+            (finite < x["high"])
+            & (finite < functions.GELU_RISES_FROM)
+            & (x["high"] > functions.GELU_FALLS_UNTIL)
+        )
+        low = np.where(dips, self._rounder.round(np.array(functions.GELU_FLOOR)), np.minimum(left, right))
+        return box(low, np.maximum(left, right), x["nan"] | (x["low"] == -np.inf))
 
     def relu(self, x: Array) -> Array:
         return clip(x, 0, np.inf)
@@ -173,6 +212,9 @@ class Bounds(Operations):
 
     def sum(self, terms: Array) -> Array:
         if self.arithmetic.sum != "exact":
+            if self.arithmetic.fused:
+                leaves = len(terms) if self.arithmetic.sum == "pairwise" else 1
+                terms = np.concatenate([self.accumulate(point(0.0), terms[:leaves]), terms[leaves:]])
             return self.narrow(sums.in_order(self.arithmetic.sum, self.accumulate, terms))
         numbers = Numbers(self.arithmetic)
         low, high = numbers.sum(terms["low"]), numbers.sum(terms["high"])

@@ -1,9 +1,11 @@
-"""Floating-point formats, and the six settings that fix a decoder's arithmetic."""
+"""Floating-point formats, and the settings that fix a decoder's arithmetic."""
 
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from fpverify.errors import InputError, quote, suggest
 
@@ -12,10 +14,38 @@ _NAMED = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23)}
 CHOICES = {
     "rounding": ("nearest-even", "nearest-away", "up", "down", "zero"),
     "sum": ("sequential", "pairwise", "exact"),
-    "softmax": ("plain", "shifted"),
+    "softmax": ("plain", "shifted", "online"),
     "divide": ("weights", "output"),
+    "products": ("rounded", "fused"),
+    "division": ("quotient", "reciprocal"),
 }
-SETTINGS = ("format", "rounding", "sum", "accumulator", "softmax", "divide")
+_ALWAYS_STATED = ("format", "rounding", "sum", "accumulator", "softmax", "divide")
+SETTINGS = (*_ALWAYS_STATED, "attention", "products", "division", "block", "like")
+
+_TORCH = {"accumulator": "float32", "attention": "float32", "products": "fused", "softmax": "shifted"}
+_FLASH = _TORCH | {"softmax": "online", "block": "512", "division": "reciprocal"}
+PRESETS = {
+    "torch-float32": {"format": "float32", "softmax": "shifted"},
+    **{f"torch-{name}": {"format": name, **_TORCH} for name in ("bfloat16", "float16")},
+    **{f"flash-{name}": {"format": name, **_FLASH} for name in ("bfloat16", "float16")},
+}
+_LARGEST_BLOCK = 4096
+
+
+def _choice(value: object, choices: Collection[str], place: str) -> str:
+    name = value.strip().lower() if isinstance(value, str) else ""
+    if name not in choices:
+        raise InputError(
+            f"{place} is {quote(value)}, but it must be one of {', '.join(choices)}{suggest(value, choices)}"
+        )
+    return name
+
+
+def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A preset under `like` replaces all the earlier settings, and the other overrides go on top."""
+    if overrides.get("like") is not None:
+        settings = PRESETS[_choice(overrides["like"], PRESETS, f"{prefix}like")]
+    return {key: value for key, value in {**settings, **overrides}.items() if key != "like"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +75,17 @@ class Format:
     @property
     def bits(self) -> int:
         return 1 + self.exponent_bits + self.mantissa_bits
+
+    def joined(self, other: "Format") -> "Format":
+        """The narrowest format that holds the values of both."""
+        return Format(
+            max(self.exponent_bits, other.exponent_bits), max(self.mantissa_bits, other.mantissa_bits)
+        )
+
+    @property
+    def of_products(self) -> "Format":
+        """Holds the product of any two values exactly."""
+        return Format(self.exponent_bits + 1, 2 * self.mantissa_bits + 1)
 
     @property
     def fits_float32(self) -> bool:
@@ -84,6 +125,34 @@ class Arithmetic:
     """The accumulator if one was named. Otherwise it follows `format`."""
     softmax: str = "plain"
     divide: str = "weights"
+    attention: Format | None = None
+    products: str = "rounded"
+    division: str = "quotient"
+    block: int = 1
+
+    @property
+    def fused(self) -> bool:
+        return self.products == "fused"
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether there is one format, every product and quotient is rounded, and the softmax has two passes."""
+        return self.to_json().keys() == set(_ALWAYS_STATED) and self.softmax != "online"
+
+    @cached_property
+    def of_attention(self) -> "Arithmetic":
+        """The arithmetic inside the heads."""
+        if self.attention in (None, self.format):
+            return self
+        assert self.attention is not None
+        wide = None if self.accumulator == self.format else self.accumulator.joined(self.attention)
+        return dataclasses.replace(self, format=self.attention, wide=wide, attention=None)
+
+    @cached_property
+    def of_norms(self) -> "Arithmetic":
+        if self.accumulator == self.format:
+            return self
+        return dataclasses.replace(self, format=self.accumulator, wide=None, attention=None)
 
     @property
     def accumulator(self) -> Format:
@@ -95,6 +164,7 @@ class Arithmetic:
         for key in settings:
             if key not in SETTINGS:
                 raise InputError(f"{quote(key)} is not an arithmetic setting{suggest(key, SETTINGS)}")
+        settings = overridden({}, settings, prefix)
         if "format" not in settings:
             raise InputError(f"{prefix}format is required")
         base = Format.parse(settings["format"], f"{prefix}format")
@@ -106,28 +176,45 @@ class Arithmetic:
                     f"{prefix}accumulator is {wide}, but it must not be narrower than the format, {base}, "
                     "in exponent or mantissa"
                 )
-        chosen = {}
-        for key, choices in CHOICES.items():
-            value = settings.get(key, choices[0])
-            chosen[key] = value.strip().lower() if isinstance(value, str) else ""
-            if chosen[key] not in choices:
-                raise InputError(
-                    f"{prefix}{key} is {quote(value)}, but it must be one of "
-                    f"{', '.join(choices)}{suggest(value, choices)}"
-                )
-        return Arithmetic(format=base, wide=wide, **chosen)
+        chosen = {
+            key: _choice(settings.get(key, some[0]), some, prefix + key) for key, some in CHOICES.items()
+        }
+        if chosen["softmax"] == "online":
+            chosen["divide"] = "output"
+        attention = None
+        if settings.get("attention") is not None:
+            attention = Format.parse(settings["attention"], f"{prefix}attention")
+        block = str(settings.get("block", 1)).strip()
+        if not re.fullmatch("[0-9]{1,4}", block) or not 1 <= int(block) <= _LARGEST_BLOCK:
+            raise InputError(
+                f"{prefix}block is {quote(settings['block'])}, "
+                f"but it must be a whole number from 1 to {_LARGEST_BLOCK:,}"
+            )
+        return Arithmetic(format=base, wide=wide, attention=attention, block=int(block), **chosen)
 
     def to_json(self) -> dict[str, str]:
-        """All six settings as used."""
-        return {key: str(getattr(self, key)) for key in SETTINGS}
+        """The first six settings as used, and any other that makes a difference."""
+        matters = {
+            "attention": self.attention not in (None, self.format),
+            "products": self.fused,
+            "division": self.division != "quotient",
+            "block": self.softmax == "online",
+        }
+        return {key: str(getattr(self, key)) for key in (*_ALWAYS_STATED, *filter(matters.get, matters))}
 
     def named(self) -> dict[str, str]:
         """The settings, without an accumulator that merely follows the format."""
-        return {key: value for key, value in self.to_json().items() if key != "accumulator" or self.wide}
+        result = {key: value for key, value in self.to_json().items() if key != "accumulator" or self.wide}
+        return result | ({} if self.attention is None else {"attention": str(self.attention)})
 
     def __str__(self) -> str:
         accumulator = "" if self.sum == "exact" else f" in {self.accumulator}"
-        return (
-            f"{self.format}, rounding {self.rounding}, {self.sum} sums{accumulator}, "
-            f"{self.softmax} softmax, dividing the {self.divide}"
-        )
+        parts = [
+            f"{self.format}, rounding {self.rounding}, {self.sum} sums{accumulator}",
+            "fused products" * self.fused,
+            f"attention in {self.attention}" * (self.of_attention is not self),
+            f"{self.softmax} softmax" + f" in blocks of {self.block}" * (self.softmax == "online"),
+            f"dividing the {self.divide}",
+            "multiplying by reciprocals" * (self.division == "reciprocal"),
+        ]
+        return ", ".join(filter(None, parts))

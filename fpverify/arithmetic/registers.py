@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fpverify.arithmetic.arrays import Array, pack, unpack
-from fpverify.arithmetic.formats import Format
+from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.rounding import all_values
 
 Combine = Callable[[Array, Array], Array]
@@ -55,6 +55,7 @@ class Bytes(Registers):
         return np.asarray(self._values[np.ascontiguousarray(words).view(np.uint8)[:, : self.count]])
 
 
-def registers(count: int, start: float, combine: Combine, target: Format) -> Registers:
-    """Every term and every result of `combine` must be a value of `target`."""
-    return Bytes(count, start, combine, target) if target.bits <= 8 else Registers(count, start, combine)
+def registers(count: int, start: float, combine: Combine, arithmetic: Arithmetic) -> Registers:
+    if arithmetic.accumulator.bits <= 8 and not arithmetic.fused:
+        return Bytes(count, start, combine, arithmetic.accumulator)
+    return Registers(count, start, combine)

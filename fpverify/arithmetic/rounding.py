@@ -1,6 +1,6 @@
 """Correctly rounded operations on float64 arrays that hold values of a narrower format.
 
-With at most 24 significant bits, a product is exact in float64, and a float64 quotient never lands on or
+With at most 24 significant bits, a product is exact in float64, and a float64 quotient or root never lands on or
 across a rounding boundary by mistake. A float64 sum can, so its error is kept in the last bit ("round to
 odd"). The sign of a zero result is not specified, since it never reaches a token.
 """
@@ -31,10 +31,10 @@ def _round_half_away(x: Array) -> Array:
 
 
 class Rounder:
-    """The operations of one format under one rounding mode."""
+    """The operations of one format under one rounding mode. With `fused`, a term may be any exact product."""
 
-    def __init__(self, target: Format, mode: str) -> None:
-        self.format, self.mode = target, mode
+    def __init__(self, target: Format, mode: str, fused: bool = False) -> None:
+        self.format, self.mode, self.fused = target, mode, fused
         self._to_integer = {
             "nearest-even": np.rint,
             "nearest-away": _round_half_away,
@@ -70,7 +70,7 @@ class Rounder:
     @quiet
     def add(self, a: Array, b: Array) -> Array:
         total = a + b
-        if self._directed and not self._sums_exactly:
+        if self.fused or (self._directed and not self._sums_exactly):
             b_share = total - a
             error = (a - (total - b_share)) + (b - b_share)
             inexact_and_even = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
@@ -84,6 +84,10 @@ class Rounder:
     @quiet
     def div(self, a: Array, b: Array) -> Array:
         return self._round(a / b)
+
+    @quiet
+    def sqrt(self, x: Array) -> Array:
+        return self._round(np.sqrt(x))
 
     @quiet
     def exp(self, x: Array) -> Array:

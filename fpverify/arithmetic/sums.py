@@ -31,6 +31,10 @@ def in_order(order: str, add: Add, terms: Array) -> Array:
     return terms.reshape(terms.shape[1:])
 
 
+def accumulating(arithmetic: Arithmetic) -> Rounder:
+    return Rounder(arithmetic.accumulator, arithmetic.rounding, arithmetic.fused)
+
+
 class Partials:
     """Partial sums of terms of a format: `enter` terms, `add` partial sums, `leave` with the total.
 
@@ -40,28 +44,30 @@ class Partials:
 
     def __init__(self, arithmetic: Arithmetic, sample: Sequence[Array] = (), count: float = 1) -> None:
         self._result = Rounder(arithmetic.format, arithmetic.rounding)
-        self.rounder = Rounder(arithmetic.accumulator, arithmetic.rounding)
+        self.rounder = accumulating(arithmetic)
         self.add: Add = self.rounder.add
-        self._integers = False
+        self._integers, self._rounds_terms = False, arithmetic.fused and arithmetic.sum == "pairwise"
+        terms = arithmetic.format.of_products if arithmetic.fused else arithmetic.format
+        self._unit = terms.least
         if arithmetic.sum == "exact":
             self.add = quiet(lambda a, b: a + b)
             sizes = np.abs(np.concatenate([values.ravel() for values in sample]))
             sizes = sizes[(sizes > 0) & (sizes < np.inf)]
             if len(sizes):
-                ulp = float(binade(sizes.min())) * 2.0**-arithmetic.format.mantissa_bits
-                self._integers = float(sizes.max()) * count > 2.0**53 * max(ulp, arithmetic.format.least)
+                ulp = float(binade(sizes.min())) * 2.0**-terms.mantissa_bits
+                self._integers = float(sizes.max()) * count > 2.0**53 * max(ulp, self._unit)
 
     @quiet
     def enter(self, terms: Array) -> Array:
         if not self._integers:
-            return terms
+            return self.rounder.round(terms) if self._rounds_terms else terms
         whole = np.frompyfunc(lambda x: int(x) if math.isfinite(x) else x, 1, 1)
-        return np.asarray(whole(terms / self._result.format.least), object)
+        return np.asarray(whole(terms / self._unit), object)
 
     @quiet
     def leave(self, total: Array) -> Array:
         if self._integers:
-            total = np.asarray(np.frompyfunc(_to_odd, 1, 1)(total), np.float64) * self._result.format.least
+            total = np.asarray(np.frompyfunc(_to_odd, 1, 1)(total), np.float64) * self._unit
         return self._result.round(total)
 
 
@@ -78,7 +84,8 @@ def total(arithmetic: Arithmetic, terms: Array) -> Array:
     """The sum of the terms, as the arithmetic defines it."""
     partials = Partials(arithmetic, [terms], len(terms))
     if arithmetic.sum == "sequential":
-        return partials.leave(fold(partials.rounder, terms[0], terms[1:]))
+        first = partials.rounder.round(terms[0]) if arithmetic.fused else terms[0]
+        return partials.leave(fold(partials.rounder, first, terms[1:]))
     return partials.leave(in_order(arithmetic.sum, partials.add, partials.enter(terms)))
 
 
@@ -86,8 +93,7 @@ def total(arithmetic: Arithmetic, terms: Array) -> Array:
 def scan(rounder: Rounder, start: Array, terms: Array) -> Array:
     """Every partial sum of a sequential sum, `start` included."""
     sums = np.concatenate([start[None], terms])
-    if _has_native_scan(rounder, start):
-        native = np.float32 if rounder.format == FLOAT32 else np.float16
+    if native := _native_type(rounder, start, terms):
         return np.add.accumulate(sums.astype(native), axis=0, dtype=native).astype(np.float64)
     for j in range(1, len(sums)):
         sums[j] = rounder.add(sums[j - 1], sums[j])
@@ -96,16 +102,20 @@ def scan(rounder: Rounder, start: Array, terms: Array) -> Array:
 
 def fold(rounder: Rounder, start: Array, terms: Array) -> Array:
     """Add the terms to `start`, one by one."""
-    if _has_native_scan(rounder, start):
+    if _native_type(rounder, start, terms):
         return np.asarray(scan(rounder, start, terms)[-1])
     for term in terms:
         start = rounder.add(start, term)
     return start
 
 
-def _has_native_scan(rounder: Rounder, start: Array) -> bool:
+@quiet
+def _native_type(rounder: Rounder, start: Array, terms: Array) -> type | None:
     """NumPy's own loop is the quicker one when few sums run side by side."""
-    return start.size <= 512 and rounder.mode == "nearest-even" and rounder.format in (FLOAT16, FLOAT32)
+    native = {FLOAT16: np.float16, FLOAT32: np.float32}.get(rounder.format)
+    if start.size > 512 or rounder.mode != "nearest-even" or native is None:
+        return None
+    return None if rounder.fused and not same(terms, terms.astype(native)).all() else native
 
 
 @quiet

@@ -1,13 +1,13 @@
 """The forward pass on boxes, with three facts about softmax that corners alone would miss.
 
 A score is at most the maximum, so a shifted term is at most 1. One shifted term is exactly 1, so that
-denominator is at least 1. A term is at most the denominator, so a weight is at most 1.
+denominator is at least 1. A term is at most the denominator, so a weight that is a quotient is at most 1.
 """
 
 import numpy as np
 
 from fpverify.arithmetic.arrays import Array, distinct, flat
-from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip
+from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip, point
 from fpverify.arithmetic.rounding import Rounder, all_values, quiet, round_weights
 from fpverify.errors import EvidenceError
 from fpverify.model.decoder import Model
@@ -20,20 +20,45 @@ class BoxForward(Forward[Bounds]):
     def __init__(self, model: Model, ledger: Ledger | None = None) -> None:
         super().__init__(model, Bounds(model.arithmetic, ledger))
 
+    def embed_by_phase(self, tokens: Array, phases: Array) -> Array:
+        if self.model.sinusoid_base is None:
+            return self.embed(tokens, phases)
+        return self.ops.add(self.weights.embedding[tokens], box(-1, 1))
+
+    @quiet
+    def standardise(self, x: Array, mean_square: Array, epsilon: float) -> Array:
+        """The mean square is at least one square over the count, which bounds the result by about its root.
+
+        That takes seven roundings, each of relative error u at most, unless something underflows or a sum is
+        held at the largest value. Where a square or its share underflows, x itself is below `small`.
+        """
+        ops, count = self.norming, float(self.norming.constant(x.shape[-1])["low"])
+        result, target = super().standardise(x, mean_square, epsilon), ops.arithmetic.format
+        growth, small = (1 + 2.0**-target.mantissa_bits) ** 7, 2 * (count * target.least_normal) ** 0.5
+        limit = Rounder(target, "up").round(np.array([small, growth * count**0.5 + target.least]))
+        tiny = super().standardise(point(limit[:1]), mean_square, epsilon)
+        most = np.where(tiny["nan"], np.inf, np.maximum(tiny["high"], limit[1]))
+        total = ops.add(ops.sum(ops.square(x).T)[:, None], ops.constant(epsilon))
+        clamped = (total["high"] >= target.largest) & (ops.arithmetic.rounding in ("down", "zero"))
+        # The reciprocal of a large root may underflow, and be rounded up by much.
+        coarse = ops.arithmetic.division == "reciprocal" and target.least_normal * 2 * target.largest**0.5 > 1
+        most = np.where(clamped | coarse | np.isnan(most) | np.isinf(count), np.inf, most)
+        return box(np.clip(result["low"], -most, most), np.clip(result["high"], -most, most), result["nan"])
+
     def score_table(self, layer: int, queries: Array, keys: Array) -> Array:
         """By key, query and head."""
         (some_queries, query), (some_keys, key) = distinct(queries), distinct(keys)
         return np.asarray(self.scores(layer, queries[some_queries], keys[some_keys, None])[key][:, query])
 
     def terms(self, scores: Array, maximum: Array) -> Array:
-        return self.ops.exp(clip(self.ops.sub(scores, maximum), -np.inf, 0) if self.shifted else scores)
+        return self.inner.exp(clip(self.inner.sub(scores, maximum), -np.inf, 0) if self.shifted else scores)
 
     def denominator(self, total: Array) -> Array:
         return clip(total, 1 if self.shifted else 0, np.inf)
 
-    def products(self, terms: Array, denominator: Array, values: Array) -> Array:
-        weights = clip(self.ops.div(terms, denominator), 0, 1) if self.divides_weights else terms
-        return self.ops.mul(weights[..., None], values)
+    def shares(self, terms: Array, denominator: Array) -> Array:
+        most = 1 if self.model.arithmetic.division == "quotient" else np.inf
+        return clip(super().shares(terms, denominator), 0, most)
 
     @quiet
     def as_average(self, result: Array, values: Array, denominator: Array, count: Array) -> Array:
@@ -43,8 +68,8 @@ class BoxForward(Forward[Bounds]):
         rounding and g that of a sum, the rounded weights add up to within (1±u)/((1∓u)(1∓g)) of 1. Each
         weight and each product may also lose the format's least value to underflow.
         """
-        arithmetic, base = self.model.arithmetic, self.model.arithmetic.format
-        if not self.divides_weights:
+        arithmetic, base = self.inner.arithmetic, self.inner.arithmetic.format
+        if not self.divides_weights or arithmetic.division != "quotient":
             return result
         halved = arithmetic.rounding.startswith("nearest")
         u, u_sum = (2.0 ** -(f.mantissa_bits + halved) for f in (base, arithmetic.accumulator))
@@ -63,7 +88,8 @@ class BoxForward(Forward[Bounds]):
         clamped = (top >= base.largest) & (arithmetic.rounding in ("down", "zero"))
         valid = (g < 0.5) & (most * size + error < base.largest) & ~clamped
         rounder = Rounder(base, arithmetic.rounding)
-        low, high = np.where(valid, rounder.round(low), -np.inf), np.where(valid, rounder.round(high), np.inf)
+        ends = self.ops.cast(box(rounder.round(low), rounder.round(high)))
+        low, high = np.where(valid, ends["low"], -np.inf), np.where(valid, ends["high"], np.inf)
         return box(np.clip(result["low"], low, high), np.clip(result["high"], low, high), result["nan"])
 
     @quiet

@@ -6,14 +6,13 @@ boxes of the heads' results, then the set.
 """
 
 import collections
-import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from fpverify.arithmetic.arrays import Array, flat
-from fpverify.arithmetic.bounds import hull_by, point
+from fpverify.arithmetic.bounds import box, hull, hull_by, point
 from fpverify.arithmetic.rounding import quiet, round_weights
 from fpverify.checker import audit
 from fpverify.checker.audit import Audit
@@ -30,13 +29,13 @@ from fpverify.errors import EvidenceError
 from fpverify.languages.automaton import Automaton, merge, trim
 from fpverify.simulator.trunk import Simulator, simulator
 
-_EFFORTS = ((4, False, 2**11), (2**8, False, 2**13), (2**8, True, 2**15))
-"""Groups of maxima, whether to tell denominators apart, and boxes to spend. Only a single vector gets them all."""
+_FOR_A_SET, _FOR_ONE = (6, 2**12), (2**8, 2**18)
+"""Groups of maxima, and boxes to split, for several last vectors and for a single one."""
 
 
 def applies(claim: Claim) -> bool:
     model, arithmetic = claim.model, claim.model.arithmetic
-    small = arithmetic.sum == "sequential" and arithmetic.accumulator.bits <= 8
+    small = arithmetic.sum == "sequential" and arithmetic.accumulator.bits <= 8 and arithmetic.is_basic
     plain = claim.steps == 1 and claim.question in ("collapse", "recognizes") and not model.has_ranges
     return small and plain and len(model.layers) == 2
 
@@ -80,20 +79,27 @@ class _Rest:
         self.tree = _Tree(vectors, np.hstack([vectors, flat(forward.queries(1, vectors))]))
 
     @quiet
-    def holds(self, node: int, results: Array, budget: int) -> bool:
-        """Whether the node's vectors, with any heads' results in any of these boxes, give an allowed token."""
-        forward, tree, nodes = self.forward, self.tree, np.full(len(results), node)
-        while (budget := budget - len(nodes)) >= 0:
-            possible = self.boxes.possible_tokens(self.boxes.finish(1, tree.hull[nodes], results))
-            undecided = (possible & ~self.allowed).any(axis=1)
-            if not undecided.any():
-                return True
-            nodes, results = nodes[undecided], results[undecided]
-            middle = round_weights(results["low"] / 2 + results["high"] / 2, forward.model.arithmetic.format)
-            tokens = forward.logits(forward.finish(1, self.vectors[tree.examples(nodes)], middle)).argmax(
+    def holds(self, node: int, options: list[Array], budget: int) -> bool:
+        """Whether the node's vectors give an allowed token, with each head's result in any of its `options`."""
+        forward, tree = self.forward, self.tree
+        if any(boxes["nan"].any() for boxes in options):
+            return bool(self.allowed.all())
+        waiting = [(np.array([node]), np.stack([hull(boxes) for boxes in options])[None])]
+        while waiting:
+            nodes, results = waiting.pop()
+            results, examples = (
+                np.stack(x, axis=1) for x in zip(*map(_shrunk, results.swapaxes(0, 1), options))
+            )
+            rows = np.flatnonzero(~np.isnan(results["low"]).any(axis=(1, 2)))
+            possible = self.boxes.possible_tokens(self.boxes.finish(1, tree.hull[nodes[rows]], results[rows]))
+            if not len(rows := rows[(possible & ~self.allowed).any(axis=1)]):
+                continue
+            nodes, results = nodes[rows], results[rows]
+            example = round_weights(examples[rows], forward.model.arithmetic.format)
+            tokens = forward.logits(forward.finish(1, self.vectors[tree.examples(nodes)], example)).argmax(
                 axis=1
             )
-            if results["nan"].any() or not self.allowed[tokens].all():
+            if (budget := budget - len(rows)) < 0 or not self.allowed[tokens].all():
                 return False
             halves, origin = self.boxes.halves(results)
             spread = flat(results["high"] - results["low"]).max(axis=1)
@@ -104,7 +110,21 @@ class _Rest:
             kept, child = ~by_vector[origin], tree.child[nodes[by_vector]]
             nodes = np.concatenate([nodes[origin[kept]], child, child + 1])
             results = np.concatenate([halves[kept], results[by_vector], results[by_vector]])
-        return False
+            waiting += [(nodes[i : i + 512], results[i : i + 512]) for i in range(0, len(nodes), 512)]
+        return True
+
+
+def _shrunk(boxes: Array, options: Array) -> tuple[Array, Array]:
+    """For each box, the hull of what it shares with the options, which may be empty; and a point of that."""
+    low, high = (
+        np.maximum(boxes["low"], options["low"][:, None]),
+        np.minimum(boxes["high"], options["high"][:, None]),
+    )
+    meets = (low <= high).all(axis=2, keepdims=True)
+    example = (low / 2 + high / 2)[meets[..., 0].argmax(axis=0), np.arange(len(boxes))]
+    return box(
+        np.fmin.reduce(np.where(meets, low, np.nan)), np.fmax.reduce(np.where(meets, high, np.nan))
+    ), example
 
 
 def _allowed(claim: Claim, part: Cases, label: int) -> Array:
@@ -145,11 +165,11 @@ def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> I
             yield
             child = int(rest.tree.child[node := waiting.pop()])
             members = rows[rest.tree.members(node)]
-            for groups, apart, budget in _EFFORTS[: 1 if child else None]:
-                options = [head.results(edge, members, part.first + extra, groups, apart) for head in heads]
-                if math.prod(map(len, options)) <= budget and rest.holds(node, _combined(options), budget):
-                    break
-            else:
+            groups, budget = _FOR_A_SET if child else _FOR_ONE
+            options = [head.results(edge, members, part.first + extra, groups) for head in heads]
+            if not all(map(len, options)):
+                raise EvidenceError("the bounds allow no result at all, so they prove nothing")
+            if not rest.holds(node, options, budget):
                 if not child:
                     raise EvidenceError("a case leaves the token open")
                 waiting += [child, child + 1]
@@ -157,19 +177,10 @@ def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> I
     _latest[_key(claim, classes, part)] = seen
 
 
-def _combined(options: list[Array]) -> Array:
-    """By combination and head. An empty box stands for a case that cannot occur."""
-    options = [boxes[~np.isnan(boxes["low"]).any(axis=1)] for boxes in options]
-    if not all(map(len, options)):
-        raise EvidenceError("the bounds allow no result at all, so they prove nothing")
-    choices = np.array(list(itertools.product(*(range(len(boxes)) for boxes in options))))
-    return np.stack([boxes[choice] for boxes, choice in zip(options, choices.T)], axis=1)
-
-
 def audit_cases(claim: Claim, classes: Automaton, part: Cases) -> Audit:
     if not applies(claim):
         raise EvidenceError(
-            "a proof by cases needs two layers, one step, and sequential sums of up to 8 bits"
+            "a proof by cases needs two layers, one step, and sequential sums in one format of up to 8 bits"
         )
     if (key := _key(claim, classes, part)) not in _latest:
         collections.deque(work_through(claim, classes, part, MOST_STATES), 0)

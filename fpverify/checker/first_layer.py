@@ -58,7 +58,7 @@ def first_layer_results(model: Model, generated: tuple[int, ...], limit: int = 2
     tokens, roles = np.repeat(np.array(symbols), period, axis=0).T
     phases, forward = np.tile(np.arange(period), len(symbols)), simulator(model)
     last = LastLayer(
-        forward, 0, Stream(base, np.maximum(base.next - 1, 0), forward.embed(tokens, phases)), limit
+        forward, 0, Stream(base, np.maximum(base.next - 1, 0), forward.embed_by_phase(tokens, phases)), limit
     )
     paths, symbol = Paths(last.automaton), last.automaton.label[last.ends]
     first, group = distinct(symbol, last.vectors[last.result])

@@ -39,7 +39,7 @@ class Stream:
         tokens, phases = inputs.token.ravel(), np.repeat(inputs.phase, inputs.token.shape[1])
         first, item = distinct(tokens, phases)
         item = item.reshape(inputs.token.shape).astype(np.int32)
-        return Stream(inputs.automaton, item, forward.embed(tokens[first], phases[first]))
+        return Stream(inputs.automaton, item, forward.embed_by_phase(tokens[first], phases[first]))
 
 
 class Layer:
@@ -47,7 +47,7 @@ class Layer:
 
     def __init__(self, forward: Simulator, number: int, stream: Stream, limit: int) -> None:
         self.forward, self.number, self.stream, self.limit = forward, number, stream, limit
-        self.partials = Partials(forward.model.arithmetic)
+        self.partials = Partials(forward.inner.arithmetic)
         self.keys, self.values = forward.keys(number, stream.vectors), forward.values(number, stream.vectors)
         queries = forward.queries(number, stream.vectors)
         first, self.query_of_item = distinct(queries)
@@ -117,7 +117,7 @@ class EndFolds:
         copies = split(self.automaton, lane_of_case, self.limit)
         self._move(copies)
         shape, count = table.shape[2:], table[0, 0].size
-        sums = registers(count, start, combine, self.layer.partials.rounder.format)
+        sums = registers(count, start, combine, self.layer.forward.inner.arithmetic)
         terms, row = sums.terms(table.reshape(-1, count)), self.item * table.shape[1] + copies.registers
 
         def step(state: Array, column: Array, words: Array) -> Array:

@@ -61,11 +61,10 @@ class Head:
         """By maximum and score."""
 
     @quiet
-    def results(self, edge: int, rows: Array, count: int, groups: int, apart: bool) -> Array:
+    def results(self, edge: int, rows: Array, count: int, groups: int) -> Array:
         """Boxes that between them hold the result, if one of `rows` ends an input of `count` tokens or more.
 
-        The possible maximum scores are divided into at most so many groups, and each gives one box or, if
-        `apart`, one for each denominator.
+        The possible maximum scores are divided into at most so many groups, and each gives a box for each denominator.
         """
         size, state, width = len(self.scores), self.source[edge], self.values.shape[1]
         scores = self.boxes.scores(1, hull(point(self.queries[rows])), self.keys)
@@ -106,7 +105,7 @@ class Head:
         )
         peak = self.terms[maxima[first], maxima[first]]
         found = self.extremes.results(terms, box(-ends[..., :width], ends[..., width:]), peak, least)
-        found = found.reshape(-1, width) if apart else hull(found.swapaxes(0, 1))
+        found = found[~np.isnan(found["low"]).any(axis=2)]
         return np.asarray(found[distinct(found)[0]])
 
     @staticmethod

@@ -53,7 +53,9 @@ class Induction:
     def possible_tokens(self, splits: int) -> Array:
         """By state and token."""
         forward, automaton = self.forward, self.inputs.automaton
-        x = forward.embed(self.inputs.token[self.source, self.column], self.inputs.phase[self.source])
+        x = forward.embed_by_phase(
+            self.inputs.token[self.source, self.column], self.inputs.phase[self.source]
+        )
         final = np.flatnonzero(automaton.label[self.target] >= 0)
         x, ends = (x, final) if forward.depth else (x[final], final)
         for layer in range(forward.depth):
@@ -67,7 +69,7 @@ class Induction:
         return possible
 
     def _attend(self, layer: int, x: Array, asked: Array) -> Array:
-        forward, summing = self.forward, running_sum(self.forward.ops)
+        forward, summing = self.forward, running_sum(self.forward.inner)
         some, item = distinct(x)
         queries, values = forward.queries(layer, x[some])[item[asked]], forward.values(layer, x[some])
 
@@ -91,7 +93,7 @@ class Induction:
         def products(rows: Array) -> Array:
             return forward.products(terms(rows), denominator[rows], values[:, None])
 
-        maximum = fold(Maximum(forward.ops), scores, queries) if forward.shifted else queries[..., 0]
+        maximum = fold(Maximum(forward.inner), scores, queries) if forward.shifted else queries[..., 0]
         denominator = forward.denominator(fold(summing, terms, queries, maximum))
         key = (queries, maximum, denominator) if forward.divides_weights else (queries, maximum)
         return forward.normalise(fold(summing, products, *key), denominator)

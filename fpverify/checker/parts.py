@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from fpverify.arithmetic.arrays import same
-from fpverify.arithmetic.bounds import Bounds
 from fpverify.checker.audit import Audit
 from fpverify.checker.cases import audit_cases
 from fpverify.checker.enumeration import audit_enumeration
 from fpverify.checker.exploration import audit_exploration
 from fpverify.checker.invariants import audit_invariant
 from fpverify.checker.saturation import audit_saturation
+from fpverify.checker.scope import out_of_scope
 from fpverify.checker.unrolling import audit_unrolling
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import (
@@ -26,6 +26,7 @@ from fpverify.claims.evidence import (
 )
 from fpverify.errors import EvidenceError, quote
 from fpverify.languages.automaton import Automaton
+from fpverify.simulator.trunk import simulator
 from fpverify.smt.solver import discharge
 
 
@@ -35,6 +36,10 @@ def audit_part(claim: Claim, part: Part, words: Automaton | None = None) -> Audi
         raise EvidenceError(
             f"a part covers the lengths {quote(part.first)} to {quote(part.last)}, which is no range"
         )
+    if reason := out_of_scope(
+        "solver" if isinstance(part, Invariant) and part.solver else part.method, claim
+    ):
+        raise EvidenceError(f"the method {part.method} does not apply: {reason}")
     words = claim.classes if words is None else words
     match part:
         case Enumeration():
@@ -60,12 +65,17 @@ def identical(claim: Claim) -> bool:
         return False
     outlines, weights = [], []
     for model in claim.models:
-        arrays = dict(model.arrays())
-        outline = (model.vocabulary, model.start, model.separator, model.accept, model.arithmetic.to_json())
+        arrays = dict(simulator(model).weights.arrays())
         outlines.append(
-            (outline, [layer.heads for layer in model.layers], {k: v.shape for k, v in arrays.items()})
+            (
+                (model.vocabulary, model.start, model.separator, model.accept, model.arithmetic.to_json()),
+                (model.positions_end, model.sinusoid_base),
+                [(layer.heads, layer.activation) for layer in model.layers],
+                [norm and (norm.centres, norm.epsilon, norm.after) for norm in model.norms],
+                {place: values.shape for place, values in arrays.items()},
+            )
         )
-        weights.append([Bounds(model.arithmetic).weights(values)["low"] for values in arrays.values()])
+        weights.append(list(arrays.values()))
     return outlines[0] == outlines[1] and all(same(a, b).all() for a, b in zip(*weights))
 
 

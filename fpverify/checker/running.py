@@ -90,6 +90,8 @@ class Pairwise(Running):
 
     def step(self, state: Array, term: Array) -> Array:
         ends = {}
+        if self.ops.arithmetic.fused:
+            term = self.plain.accumulate(point(0.0), term)
         for end, opposite in (("low", "high"), ("high", "low")):
             top = state[end].reshape(*state.shape[:-1], 2, 3)
             size = np.maximum(np.stack([term[end], -term[opposite]], axis=-1), 0)[..., None]

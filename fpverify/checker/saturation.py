@@ -114,12 +114,14 @@ class Saturated:
 
     def obligations(self) -> Iterator[Query]:
         """For each head that overflows: it gets there, stays there, and then gives what its box says."""
-        depth = len(self.model.layers)
+        depth, arithmetic = len(self.model.layers), self.model.arithmetic.of_attention
+        if arithmetic.fused or arithmetic.division != "quotient":
+            return
         for layer, bounds in enumerate(self.survey.layers, depth - len(self.survey.layers)):
             for head in np.flatnonzero((bounds.denominator["low"] == np.inf).all(axis=0)).tolist():
                 terms, values = hull(bounds.terms[:, head]), hull(hull(bounds.values[:, head]))
                 place = f"layer {layer}, head {head}"
-                yield from obligations.overflow(self.model.arithmetic, place, terms, values)
+                yield from obligations.overflow(arithmetic, place, terms, values)
 
 
 def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: int) -> set[Observation]:
@@ -131,7 +133,7 @@ def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: 
     result: set[Observation] = set()
     # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
     # weights it is a function of the last letter and the phase, so the phase can stand for the output.
-    by_phase = claim.compares_words and runs[0].is_silent(first)
+    by_phase = claim.compares_words and claim.model.sinusoid_base is None and runs[0].is_silent(first)
     long_enough = (both.label >= 0) & (Paths(both).longest >= min(first, 2**53))
     for label, state in set(zip(both.label[long_enough].tolist(), ending[long_enough].tolist())):
         if by_phase:

@@ -91,7 +91,7 @@ class Stretches:
         """
         forward, cells = self.forward, np.array(self.cells)
         gives_output = np.array([self._gives_output(cell) for cell in self.cells])
-        x, layers, finite = forward.embed(cells[:, 2], cells[:, 1]), [], True
+        x, layers, finite = forward.embed_by_phase(cells[:, 2], cells[:, 1]), [], True
         silent_from = 0 if exact is None else len(self.begins)
         if exact is not None:
             x, cells, gives_output = point(exact[0]), cells[exact[1]], gives_output[exact[1]]
@@ -139,7 +139,7 @@ class Stretches:
         scores = forward.score_table(layer, queries[asked], keys[some])
         score_hulls = by_stretch(scores)
         reached = (np.arange(len(self.begins))[:, None] <= own)[..., None]
-        maximum = forward.ops.max(np.where(reached, score_hulls, point(-np.inf)))
+        maximum = forward.inner.max(np.where(reached, score_hulls, point(-np.inf)))
         maximum = greater(maximum, scores[kind[asked], np.arange(len(asked))])
         terms = forward.terms(scores, maximum)
         term_hulls = by_stretch(terms)
@@ -166,4 +166,4 @@ class Stretches:
                 runs.append(terms)
                 counts.append(size)
         endless = np.where(own == len(self.sizes), hulls[-1], zero)
-        return self.forward.ops.sum_of_runs(np.stack(runs), counts, endless)
+        return self.forward.inner.sum_of_runs(np.stack(runs), counts, endless)

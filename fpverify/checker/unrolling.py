@@ -199,9 +199,11 @@ class Unrolled:
         known = [f"arithmetic: {model.arithmetic}" for model in claim.models]
         known += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
         if any(forward.ops.values.relaxed for forward in self.forwards):
-            known.append("exp is only bounded here: unsat is a proof, but sat needs its word replayed")
+            known.append(
+                "exp or GELU is only bounded here: unsat is a proof, but sat needs its word replayed"
+            )
         name = f"{claim.question}: is there a counterexample of {word.first} to {word.last} letters?"
-        lemmas = (lemma for forward in self.forwards for lemma in forward.ops.values.lemmas)
+        lemmas = (lemma for forward in self.forwards for lemma in forward.ops.values.relaxed.lemmas)
         return Query(name, (*known, *notes), (*self.script.lines, *lemmas), goal)
 
     def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
@@ -209,19 +211,19 @@ class Unrolled:
         return self._query(self._goal(expected), *notes)
 
     def evaluate(self, inputs: str) -> tuple[str, dict[str, float]]:
-        """Extend equations that fix every input by the true value of each relaxed exp; also its argument.
+        """Extend equations that fix every input by the true value of each relaxed function; also its argument.
 
-        Each round settles the exponentials whose arguments depend only on settled ones.
+        Each round settles the functions whose arguments depend only on settled ones.
         """
-        backends = [forward.ops.values for forward in self.forwards]
-        values = {x: 0.0 for ops in backends for x in ops.relaxed}
-        settled, fixed = inputs, all_of([inputs, *(e for ops in backends for e in ops.exact_exps(values))])
+        relaxed = [forward.ops.values.relaxed for forward in self.forwards]
+        values = {x: 0.0 for some in relaxed for x in some.arguments}
+        settled, fixed = inputs, all_of([inputs, *(e for some in relaxed for e in some.exact(values))])
         while fixed != settled:
             answer = solve(Query("evaluation", (), tuple(self.script.lines), fixed), list(values))
             if answer.status is not Status.SAT:
                 raise EvidenceError("the definitions of the unrolling cannot hold")
             values = answer.values
-            settled, fixed = fixed, all_of([inputs, *(e for ops in backends for e in ops.exact_exps(values))])
+            settled, fixed = fixed, all_of([inputs, *(e for some in relaxed for e in some.exact(values))])
         return fixed, values
 
     def _fixing(self, values: Mapping[str, float]) -> str:
@@ -233,7 +235,7 @@ class Unrolled:
         return all_of(equations)
 
     def solve(self, goal: str, seconds: float | None = None) -> dict[str, float] | None:
-        """Letters, lengths and weights that meet the goal under the true exp; None if there are none."""
+        """Letters, lengths and weights that meet the goal under the true functions; None if there are none."""
         backends = [forward.ops for forward in self.forwards]
         wanted = [name for word in self.words for name in word.variables]
         wanted += [name for ops in backends for name in ops.free_weights]
@@ -243,8 +245,7 @@ class Unrolled:
             if not arguments or solve(self._query(all_of([fixed, goal]))).status is Status.SAT:
                 return answer.values
             for ops in backends:
-                for x in ops.values.relaxed:
-                    ops.values.tighten(x, arguments[x])
+                ops.values.relaxed.tighten(arguments)
         return None
 
     def find(

@@ -1,7 +1,9 @@
 """The certificate file."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from fpverify.claims.claim import Claim
@@ -40,17 +42,24 @@ class _File(Record):
     evidence: Any
 
 
-def statement(claim: Claim) -> dict[str, Any]:
+def statement(claim: Claim, folder: Path | None = None) -> dict[str, Any]:
     """All that a certificate is about: the claim, and the models with their arithmetic as used."""
-    models = (write_model(model) | {"arithmetic": model.arithmetic.to_json()} for model in claim.models)
+    models = (
+        write_model(model, folder) | {"arithmetic": model.arithmetic.to_json()} for model in claim.models
+    )
     return {"claim": claim.parameters(), **dict(zip(("model", "other"), models))}
 
 
-def write_certificate(verdict: Verdict) -> dict[str, Any]:
+def write_certificate(verdict: Verdict, folder: Path | None = None) -> dict[str, Any]:
     if verdict.verdict == "unknown":
         raise InputError("the verdict is unknown, so there is no certificate")
     evidence = {key: value for key, value in dataclasses.asdict(verdict._evidence).items() if value}
-    return {"version": VERSION, "verdict": verdict.verdict, **statement(verdict._claim), "evidence": evidence}
+    return {
+        "version": VERSION,
+        "verdict": verdict.verdict,
+        **statement(verdict._claim, folder),
+        "evidence": evidence,
+    }
 
 
 def _inside(key: str, read: Callable[[Any], T], data: Any) -> T:
@@ -60,16 +69,17 @@ def _inside(key: str, read: Callable[[Any], T], data: Any) -> T:
         raise InputError(f"in {key}: {error}") from None
 
 
-def read_certificate(data: object) -> tuple[Claim, str, Evidence]:
+def read_certificate(data: object, folder: Path = Path()) -> tuple[Claim, str, Evidence]:
     """The claim, the verdict that is asserted, and the evidence. Nothing is checked yet but their form."""
     require_version(data, VERSION, "certificates")
     file = validate(_File, data)
-    model, asked = _inside("model", read_model, file.model), file.claim
+    read = functools.partial(read_model, folder=folder)
+    model, asked = _inside("model", read, file.model), file.claim
     listed = [words.from_json(word, model.alphabet, "claim.words") for word in asked.words or []]
     claim = Claim(
         question=asked.question,
         model=model,
-        other=None if file.other is None else _inside("other", read_model, file.other),
+        other=None if file.other is None else _inside("other", read, file.other),
         steps=words.parse_steps(asked.steps, "claim.steps"),
         up_to=asked.up_to,
         inputs=asked.inputs,
@@ -79,7 +89,7 @@ def read_certificate(data: object) -> tuple[Claim, str, Evidence]:
         dfa=None if asked.dfa is None else validate(Dfa, asked.dfa, "claim.dfa"),
         over=asked.over or ("reachable" if asked.question == "assumption" else None),
     )
-    _inside("claim", Claim.validated, claim)
+    claim = _inside("claim", Claim.validated, claim)
     try:
         return claim, file.verdict, validate(Evidence, file.evidence, "evidence")
     except InputError as error:

@@ -16,7 +16,7 @@ from fpverify.languages.dfa import Dfa
 from fpverify.languages.paths import Paths
 from fpverify.languages.regex import compile_regex
 from fpverify.model.decoder import Model
-from fpverify.model.words import Steps, Word
+from fpverify.model.words import Steps, Word, budget
 
 READINGS = ("reachable", "finite", "all")
 
@@ -53,7 +53,7 @@ class Claim:
     over: str | None = None
 
     def validated(self) -> "Claim":
-        """Raise InputError unless the parameters make sense together."""
+        """Raise InputError unless the parameters make sense together. Where positions end, so does the result."""
         if self.question not in PARAMETERS:
             raise InputError(
                 f"the question is {quote(self.question)}, but it must be one of {', '.join(PARAMETERS)}"
@@ -64,6 +64,8 @@ class Claim:
         for name, value, least in (("bound", self.bound, 1), ("up-to", self.up_to, 0)):
             if value is not None and (type(value) is not int or not least <= value < 2**512):
                 raise InputError(f"{name} is {quote(value)}, but it must be a whole number from {least} on")
+        if (last := self._last_length()) != self.up_to:
+            return self.but(up_to=last).validated()
         if self.question == "collapse" and self.up_to is not None and (self.bound or 2**512) > self.up_to:
             raise InputError(f"up-to is {self.up_to}, so collapse needs a bound of at most {self.up_to}")
         if self.question == "recognizes" and [self.regex, self.words, self.dfa].count(None) != 2:
@@ -79,6 +81,15 @@ class Claim:
         needs_numbers = self.question in ("equivalent", "language") or self.over in ("finite", "all")
         if needs_numbers and any(model.has_ranges for model in self.models):
             raise InputError("a model has weights that are ranges, but this question needs a number for each")
+        if self.model.has_ranges and self.model.arithmetic.attention is not None:
+            raise InputError(
+                "the model has weights that are ranges, so attention cannot have a format of its own"
+            )
+        if self.question == "collapse" and self.model.letters > limits.COLLAPSE_LETTERS:
+            raise InputError(
+                f"the alphabet has {self.model.letters:,} letters, "
+                f"but collapse takes at most {limits.COLLAPSE_LETTERS:,}"
+            )
         if self.other is not None and set(self.other.alphabet) != set(self.model.alphabet):
             raise InputError(
                 f"the alphabets are {quote(self.model.alphabet)} and {quote(self.other.alphabet)}, "
@@ -94,6 +105,30 @@ class Claim:
                 f"inputs is {quote(self.inputs)}, which matches no word, so the claim would be empty"
             )
         return self
+
+    @property
+    def longest_possible(self) -> int | None:
+        """If positions end: the greatest length that leaves enough of them for the generated tokens."""
+        rooms = [room for model in self.models if (room := model.room()) is not None]
+        if not rooms or self.over in ("finite", "all"):
+            return None
+        if self.steps == "all":
+            raise InputError("steps is all, but the model's positions end")
+        if isinstance(self.steps, int):
+            return min(rooms) - self.steps
+        return max((n for n in range(min(rooms) + 1) if n + budget(self.steps, n) <= min(rooms)), default=-1)
+
+    def _last_length(self) -> int | None:
+        if (longest := self.longest_possible) is None:
+            return self.up_to
+        ending = f"the model's positions end, at words of {longest:,} letters"
+        if longest < 0:
+            raise InputError(f"steps is {self.steps}, but the model has too few positions for that")
+        if self.question == "collapse" and (self.bound is None or self.bound > longest):
+            raise InputError(f"{ending}, so collapse needs a bound of at most that")
+        if self.up_to is not None and self.up_to > longest:
+            raise InputError(f"up-to is {self.up_to}, but {ending}")
+        return longest if self.up_to is None else self.up_to
 
     def _validate_reading(self) -> None:
         if self.over not in READINGS:

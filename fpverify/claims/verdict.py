@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Evidence
-from fpverify.files import PathLike
+from fpverify.files import PathLike, real, write_json
 from fpverify.model.words import Word
 
 
@@ -123,9 +123,9 @@ class Verdict:
 
     def save(self, path: PathLike) -> None:
         """Write the certificate."""
-        from fpverify.files import write_json
+        from fpverify.claims.certificate import write_certificate
 
-        write_json(path, self.certificate())
+        write_json(path, write_certificate(self, real(path).parent))
 
     def _with(self, **changes: Any) -> "Verdict":
         return dataclasses.replace(self, **changes)

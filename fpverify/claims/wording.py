@@ -1,6 +1,7 @@
 """A verdict in plain sentences: the claim, the arithmetic, the lengths covered, why, and the witness."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.verdict import Verdict
@@ -63,6 +64,7 @@ def _scope(verdict: Verdict) -> Iterator[str]:
     lengths = "all lengths" if claim.first <= 1 else f"all lengths from {claim.first:,} on"
     if claim.up_to is not None:
         lengths = f"lengths {claim.first:,} to {claim.up_to:,} only"
+        lengths += " (where the positions end)" * (claim.up_to == claim.longest_possible)
     steps = {1: "1 step", "all": "any number of steps"}.get(claim.steps, f"{claim.steps} steps")
     inputs = "" if claim.inputs is None else f", inputs that match {printable(claim.inputs)}"
     yield f"{'Covers' if verdict.verdict == 'proved' else 'Asked about'}: {lengths}, {steps}{inputs}."
@@ -103,6 +105,27 @@ def _witnesses(verdict: Verdict) -> Iterator[str]:
             yield "It may not be the shortest" + (
                 "." if reach is None else f"; none fails up to length {reach:,}."
             )
+        yield from _cause(details["cause"]) if "cause" in details else ()
+
+
+def _cause(cause: dict[str, Any]) -> Iterator[str]:
+    yield {
+        "learnt": "Cause: it was learnt wrong, for the word also fails in float64.",
+        "rounding": "Cause: rounding, for the word does not fail in float64.",
+        "unknown": "Cause: not known, for the word is too long to run in float64.",
+    }[cause["kind"]]
+    for head in cause["heads"]:
+        fate = {"nan": "is NaN from", "grows": "absorbs"}.get(head["fate"], f"{head['fate']} at")
+        term = head["at"] or head["first_absorbed"] or 0
+        yield f"  In layer {head['layer']}, head {head['head']}, the denominator {fate} term {term:,}."
+
+
+def _replay(replay: dict[str, Any]) -> str:
+    if replay["fails"] is None:
+        return f"It was not replayed in PyTorch: {printable(replay['reason'])}."
+    outputs = " and ".join(map(output_text, replay["outputs"]))
+    fate = "fails too" if replay["fails"] else "does not fail"
+    return f"In PyTorch {replay['version']} on the CPU, it {fate}: it gives {outputs}."
 
 
 def _language(verdict: Verdict) -> Iterator[str]:
@@ -139,6 +162,8 @@ def describe(verdict: Verdict) -> str:
     else:
         lines.append(f"Why: {verdict.why} (method: {verdict.method}).")
         lines += _language(verdict) if verdict.question == "language" else _witnesses(verdict)
+        if "replay" in verdict.details:
+            lines.append(_replay(verdict.details["replay"]))
         if verdict.least is not None:
             lines.append("This L is the least." if verdict.least else "A smaller L has not been ruled out.")
         if "weights" in verdict.details:

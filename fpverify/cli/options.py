@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from fpverify import limits
-from fpverify.arithmetic.formats import CHOICES, SETTINGS
+from fpverify.arithmetic.formats import CHOICES, PRESETS, SETTINGS
 
 if TYPE_CHECKING:
     from fpverify.api import Resources
@@ -18,6 +18,9 @@ Flags = dict[str, Any]
 _HELP = {
     "format": "float16, bfloat16, float32, or eEmM such as e4m3.",
     "accumulator": "The format of partial sums.",
+    "attention": "A separate format for the heads.",
+    "block": "How many positions the online softmax takes at a time.",
+    "like": f"Replace the model's settings by a preset: {', '.join(PRESETS)}.",
     **{name: f"{', '.join(choices)}." for name, choices in CHOICES.items()},
 }
 
@@ -45,6 +48,10 @@ def other_arithmetic(command: F) -> F:
 def settings(flags: Flags, prefix: str = "") -> dict[str, str]:
     """The arithmetic flags that were given."""
     return {name: flags[prefix + name] for name in SETTINGS if flags[prefix + name] is not None}
+
+
+def other_settings(flags: Flags) -> dict[str, str]:
+    return ({} if flags["other_like"] else settings(flags)) | settings(flags, "other_")
 
 
 def resources(command: F) -> F:
@@ -104,6 +111,7 @@ def question(command: F) -> F:
         ),
         click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
         smtlib,
+        click.option("--replay", metavar="torch", help="Run the witness in PyTorch too."),
         click.option(
             "--counterexample", metavar="FILE", help="If weights are ranges, save a decoder that fails."
         ),

@@ -37,7 +37,7 @@ def _answer(
     inputs = [flags.get(name) for name in ("model", "other", "dfa_file", "words_file")]
     files.require_all_writable([flags["certificate"], flags["counterexample"], smtlib_file(flags)], inputs)
     decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
-    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine")}
+    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay")}
     with terminal.progress() as progress:
         verdict = question(decoder, **parameters, **clock.left(progress))
     terminal.show(verdict, flags["as_json"])
@@ -141,7 +141,7 @@ def equivalent(**flags: Any) -> int:
 
     OTHER defaults to MODEL. Arithmetic flags apply to both; the --other flags then override the second.
     """
-    clock, settings = options.Clock(flags), options.settings(flags) | options.settings(flags, "other_")
+    clock, settings = options.Clock(flags), options.other_settings(flags)
     other = fpverify.Decoder.load(flags["other"] or flags["model"], **settings)
     return _answer(flags, clock, fpverify.equivalent, other=other)
 

@@ -1,5 +1,9 @@
 """The commands that simulate, re-check and list."""
 
+import contextlib
+import json
+import math
+import os
 from typing import Any
 
 import click
@@ -8,6 +12,8 @@ import fpverify
 from fpverify import files
 from fpverify.cli import options, terminal
 from fpverify.cli.questions import export, smtlib_file
+
+_SOURCE_FILES = ("config.json", "tokenizer.json", "vocab.json", "model.safetensors")
 
 
 @click.command()
@@ -51,4 +57,54 @@ def examples(name: str | None) -> None:
         click.echo(files.json_text(fpverify.Decoder.load(name).to_json()), nl=False)
 
 
-COMMANDS = (run, check, examples)
+def _names(text: str | None) -> Any:
+    """A JSON list can hold names that have commas."""
+    with contextlib.suppress(ValueError, RecursionError):
+        listed = json.loads(text or "")
+        if isinstance(listed, list) and all(isinstance(name, str) for name in listed):
+            return listed
+    return text
+
+
+@click.command("import")
+@click.argument("source")
+@click.option("-o", "--output", required=True, metavar="FILE", help="Where to write the model.")
+@click.option("--alphabet", metavar="NAMES", help="The letters, with commas between or as a JSON list.")
+@click.option(
+    "--special", default="", metavar="NAMES", help="Without a tokenizer, the tokens after the letters."
+)
+@click.option("--accept", metavar="NAMES", help="The tokens that accept.  [default: the tokenizer's end]")
+@click.option("--start", metavar="NAME", help="A token to put before the word.")
+@click.option("--separator", metavar="NAME", help="A token to put after the word.")
+@click.option("--compare/--no-compare", default=True, help="Whether to compare logits with PyTorch's.")
+@options.arithmetic
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
+    """Import a Hugging Face GPT-2 from a folder or by name.
+
+    With no tokenizer, the names go to the token ids in order. With one, they are picked from its vocabulary.
+    """
+    files.require_all_writable([output], (os.path.join(source, name) for name in _SOURCE_FILES))
+    names = {key: _names(flags[key]) for key in ("alphabet", "special", "accept")}
+    names |= {key: flags[key] for key in ("start", "separator", "compare")}
+    names.update(options.settings(flags))
+    decoder = fpverify.from_pretrained(source, **names)
+    decoder.save(output)
+    model, gap = decoder._model, decoder.gap
+    if as_json:
+        sizes = {"layers": len(model.layers), "width": model.width, "positions": model.period}
+        sizes |= {"letters": model.letters, "tokens": len(model.vocabulary)}
+        shown = gap if gap is None or math.isfinite(gap) else str(gap)
+        click.echo(json.dumps({**sizes, "arithmetic": decoder.arithmetic, "gap": shown}))
+        return
+    click.echo(
+        f"Imported {len(model.layers)} layers of width {model.width}, with {model.period:,} positions and "
+        f"{len(model.vocabulary):,} tokens, of which {model.letters:,} are letters.\nArithmetic: {model.arithmetic}."
+    )
+    if gap is not None:
+        click.echo(f"In float32, the logits differ from PyTorch's by {gap:.2g} at most on a sample.")
+    elif flags["compare"]:
+        click.echo('The logits were not compared with PyTorch\'s; for that, run: pip install ".[torch]"')
+
+
+COMMANDS = (run, check, examples, import_)

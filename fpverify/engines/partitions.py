@@ -62,7 +62,7 @@ def denominators(claim: Claim, last_query_only: bool) -> Automaton | None:
     model = claim.model
     if model.has_ranges or not model.layers or model.arithmetic.sum != "sequential" or model.letters > 16:
         return None
-    forward, period, add = simulator(model), model.period, Partials(model.arithmetic).add
+    forward, period, add = simulator(model), model.period, Partials(model.arithmetic.of_attention).add
     asking = model.closing if model.closing and last_query_only else [*range(model.letters), *model.closing]
     queries = forward.queries(
         0, forward.embed(np.repeat(asking, period), np.tile(range(period), len(asking)))

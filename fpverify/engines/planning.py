@@ -11,7 +11,7 @@ def has_small_automaton(claim: Claim) -> bool:
     return all(
         len(m.layers) == 1
         and m.arithmetic.sum == "sequential"
-        and m.arithmetic.accumulator.bits <= 8
+        and m.arithmetic.of_attention.accumulator.bits <= 8
         and m.width <= 2
         for m in claim.models
     )

@@ -10,12 +10,14 @@ from fpverify.checker import cases, exploration
 from fpverify.checker.check import check, outside
 from fpverify.checker.export import operations
 from fpverify.checker.parts import establish, identical
+from fpverify.checker.scope import out_of_scope
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Identity
 from fpverify.claims.verdict import Verdict
 from fpverify.engines import search, solving, weights
 from fpverify.engines.automaton import automaton
 from fpverify.engines.cases import by_cases
+from fpverify.engines.causes import cause
 from fpverify.engines.enumeration import enumeration, seconds_to_finish
 from fpverify.engines.findings import Conclusion, Findings, Work
 from fpverify.engines.invariants import invariants
@@ -67,6 +69,24 @@ class Task:
 
 
 def tasks(findings: Findings, engine: str) -> list[Task]:
+    """Those that can take the claim. Why any other cannot goes into the findings."""
+    claim, result = findings.claim, []
+    if any(model.is_large for model in claim.models):
+        findings.limits["proofs"] = "the model is too large for anything but a search among a few words"
+        searches = engine in ("auto", "search") and claim.question in ("collapse", "recognizes", "equivalent")
+        return [Task("search", search.one_by_one(findings))] * searches
+    for task in _candidates(findings, engine):
+        method = {("smt", "invariant"): "solver", ("smt", "families"): "solver"}.get(
+            (engine, task.name), task.name
+        )
+        if claim.over not in ("finite", "all") and (reason := out_of_scope(method, claim)):
+            findings.limits[task.name] = reason
+        else:
+            result.append(task)
+    return result
+
+
+def _candidates(findings: Findings, engine: str) -> list[Task]:
     claim = findings.claim
     if claim.over in ("finite", "all"):
         return [Task(engine, vectors(findings, engine == "smt"))]
@@ -125,6 +145,7 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
         ),
         (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
+        (claim.question in ("recognizes", "equivalent"), Task("search", search.needles(findings), 0.1, 0.5)),
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (
             claim.up_to is not None and claim.steps != "all",
@@ -221,6 +242,7 @@ class Decision:
             "unknown", claim, assumption="unknown" if claim.question == "collapse" else None
         )
         self._conclusion: Conclusion | None = None
+        self._cause: tuple[object, object] = None, None
         self._next_check = time.monotonic() + 0.5
 
     def decide(self, lane: str = "all") -> Verdict:
@@ -230,7 +252,7 @@ class Decision:
         for task in chosen:
             if lane != "all" and (task.name in _PROVERS) == (lane == "first"):
                 task.shared_from = 0.3 if lane == "first" else 0.05
-        if not chosen:
+        if not chosen and not findings.limits:
             findings.limits[self.engine] = "it does not apply to this question, arithmetic or number of steps"
         side_question = self.verdict.assumption is not None and lane != "second"
         for _ in run(findings, chosen, self.polish):
@@ -253,6 +275,7 @@ class Decision:
                 findings.report("checking the evidence")
                 self.verdict = _checked(conclusion, self.engine)._with(assumption=assumption)
                 self._conclusion = conclusion
+                self._explain()
             elif self.verdict.verdict == "unknown":
                 self._progress()
         except (LimitError, MemoryError) as error:
@@ -264,6 +287,17 @@ class Decision:
             self.verdict = self.verdict._with(reason=reasons or None)
         self.publish(self.verdict)
         self._next_check = time.monotonic() + max(0.25, 3 * (time.monotonic() - began))
+
+    def _explain(self) -> None:
+        verdict = self.verdict
+        if (verdict.question, verdict.verdict) == (
+            "recognizes",
+            "refuted",
+        ) and not verdict._claim.model.has_ranges:
+            if self._cause[0] != verdict.words:
+                self.publish(verdict)
+                self._cause = verdict.words, cause(verdict)
+            self.verdict = verdict._with(details=verdict.details | {"cause": self._cause[1]})
 
     def _progress(self) -> None:
         """What an `unknown` can still say: lengths that are proved, or bounds that are refuted."""
@@ -287,9 +321,10 @@ class Decision:
         asked = self.findings.claim
         steps: Steps = asked.steps if isinstance(asked.steps, int) else "all"
         deadline = min(self.findings.deadline, time.monotonic() + _SIDE_QUESTION_SECONDS)
-        side = Findings(
-            Claim("assumption", asked.model, steps=steps, over="reachable"), self.findings.memory, deadline
-        )
+        claim = Claim("assumption", asked.model, steps=steps, over="reachable")
+        if asked.model.positions_end:
+            claim = claim.but(steps=asked.steps).validated()
+        side = Findings(claim, self.findings.memory, deadline)
         for _ in run(side, tasks(side, "auto"), polish=0):
             pass
         if conclusion := side.conclusion():

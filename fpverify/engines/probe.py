@@ -24,12 +24,15 @@ Letters = tuple[int, ...]
 
 def horizon(model: Model) -> int:
     """About the length by which the sums along a short loop have stalled or overflowed."""
-    arithmetic, wide = model.arithmetic, model.arithmetic.accumulator
+    arithmetic = model.arithmetic.of_attention
+    wide, most = arithmetic.accumulator, 2**20
+    if model.sinusoid_base is not None or arithmetic.softmax == "online":
+        most = 2**12  # the simulator has no shortcuts here
     overflow = 32 * arithmetic.format.largest
     if arithmetic.sum == "sequential":
         creeps = arithmetic.rounding in ("up", "down")
         overflow = min(overflow * 8, 2.0 ** (wide.mantissa_bits + (wide.exponent_bits if creeps else 2)))
-    return int(min(2**20, max(64, overflow * (len(model.layers) + 1))))
+    return int(min(most, max(64, overflow * (len(model.layers) + 1))))
 
 
 def short_words(letters: int, longest: int, shortest: int = 0) -> Iterator[Letters]:

@@ -18,7 +18,7 @@ from fpverify.engines.probe import Letters, Prober, horizon
 from fpverify.engines.saturation import grid, horizons, survey
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.model.words import budget, indices, spell
-from fpverify.simulator.pumping import obstacle
+from fpverify.simulator.pumping import never_settles, obstacle
 from fpverify.simulator.run import decode
 from fpverify.simulator.trunk import simulator
 
@@ -122,7 +122,7 @@ def from_words(findings: Findings) -> Iterator[Lasso]:
 
 def pumping(findings: Findings) -> Work:
     prober, model = Prober(findings, "pumping"), findings.claim.model
-    sequential = model.arithmetic.sum == "sequential" or not model.layers
+    sequential = never_settles(model) is None
     suffixes, top = (
         [some for some in prober.suffixes(2) if some.shape[1] or findings.claim.inputs],
         horizon(model),

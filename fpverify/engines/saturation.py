@@ -26,7 +26,7 @@ def horizons(claim: Claim) -> list[int]:
     """Lengths by which the denominators may have overflowed, from the earliest that is plausible."""
     result = set()
     for model in claim.models:
-        arithmetic, wide = model.arithmetic, model.arithmetic.accumulator
+        arithmetic, wide = model.arithmetic.of_attention, model.arithmetic.of_attention.accumulator
         overflow = arithmetic.format.largest
         if arithmetic.sum == "sequential":
             creeps = wide.exponent_bits if arithmetic.rounding == "up" else 1
@@ -96,7 +96,7 @@ def saturation(findings: Findings) -> Work:
     )
     small = (
         folds
-        and all(m.arithmetic.accumulator.bits <= 8 for m in claim.models)
+        and all(m.arithmetic.of_attention.accumulator.bits <= 8 for m in claim.models)
         and claim.question != "assumption"
     )
     for count, splits, exact in [

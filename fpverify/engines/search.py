@@ -14,11 +14,14 @@ from fpverify import limits
 from fpverify.arithmetic.arrays import Array
 from fpverify.engines.findings import Findings, Work
 from fpverify.engines.probe import Prober, horizon, short_words
+from fpverify.errors import LimitError
 from fpverify.model.words import Word, spell
 
 _WORK_PER_SCAN = 2**21
 _POLISHING_ROUNDS = 24
 _SHORT = 96
+_NEAR_THE_END = 17
+_LONGEST_NEEDLE = 512
 
 
 def _longest_useful(findings: Findings) -> int:
@@ -60,6 +63,48 @@ def loops(findings: Findings) -> Work:
             return
         scale *= 8
         yield 8
+
+
+def needles(findings: Findings) -> Work:
+    """Words c^i d c^j, for every i and j at growing scales. Below a witness, they find a shorter one."""
+    prober, scale = Prober(findings, "search"), 32
+    pairs, ends = list(itertools.permutations(range(min(prober.letters, 3)), 2)), np.empty((1, 0), np.intp)
+    while pairs and scale < 2 * min(_longest_useful(findings), _LONGEST_NEEDLE):
+        for c, d in pairs:
+            trunks = prober.trunks(plain := np.full(scale, c), [1])
+            for j in range(1, _NEAR_THE_END):
+                if (most := min(scale, _longest_useful(findings) - j - 1)) > 0:
+                    prober.along(plain, trunks, np.arange(1, most + 1), np.array([[d] + [c] * j]))
+                    yield 1
+        scale *= 4
+    for i in _spread_out(_LONGEST_NEEDLE):
+        for c, d in pairs:
+            if i < (length := min(_longest_useful(findings), _LONGEST_NEEDLE)):
+                _scan(prober, np.where(np.arange(length) == i, d, c), [ends], (1,))
+                yield 1
+
+
+def _spread_out(count: int) -> list[int]:
+    """Every number below a power of two, the multiples of large powers first."""
+    return sorted(range(count), key=lambda i: -(i & -i or count))
+
+
+def one_by_one(findings: Findings) -> Work:
+    """For a large model: random words, none much longer than the claim needs."""
+    prober, alphabet = Prober(findings, "search"), findings.claim.model.alphabet
+    first = findings.claim.first
+    if findings.seeks_bound:
+        raise LimitError("it needs a bound")
+    for attempt in itertools.count():
+        length = min(first + attempt // 4, _longest_useful(findings))
+        if length < first or (findings.witness and attempt > 32):
+            return
+        findings.report(f"trying word {attempt + 1:,}, of {length:,} letters")
+        letters = prober.random_word(length)
+        if findings.claim.question == "collapse" and findings.claim.inputs is None:
+            letters[-1] = attempt // 8 % len(alphabet)
+        findings.try_word(spell(letters, alphabet), "search")
+        yield 1
 
 
 def _any_scale(prober: Prober, limit: int) -> int:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from fpverify.arithmetic.arrays import RANGE, Array
 from fpverify.arithmetic.formats import Arithmetic
@@ -22,6 +23,24 @@ class Affine:
 
 
 @dataclass(frozen=True, eq=False)
+class Norm:
+    """LayerNorm if it `centres`, else RMSNorm. It comes before its block, unless it is `after` the residual."""
+
+    centres: bool
+    epsilon: float
+    weight: Array | None = None
+    bias: Array | None = None
+    after: bool = False
+
+    def convert(self, place: str, change: Convert) -> "Norm":
+        return dataclasses.replace(
+            self,
+            weight=None if self.weight is None else change(f"{place}.weight", self.weight),
+            bias=None if self.bias is None else change(f"{place}.bias", self.bias),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Layer:
     query: Affine
     key: Affine
@@ -30,6 +49,9 @@ class Layer:
     scale: Array | None = None
     output: Affine | None = None
     ffn: tuple[Affine, ...] = ()
+    activation: str = "relu"
+    attention_norm: Norm | None = None
+    ffn_norm: Norm | None = None
 
     def convert(self, place: str, change: Convert) -> "Layer":
         return Layer(
@@ -40,7 +62,19 @@ class Layer:
             None if self.scale is None else change(f"{place}.scale", self.scale),
             None if self.output is None else self.output.convert(f"{place}.output", change),
             tuple(part.convert(f"{place}.ffn[{i}]", change) for i, part in enumerate(self.ffn)),
+            self.activation,
+            self.attention_norm and self.attention_norm.convert(f"{place}.attention_norm", change),
+            self.ffn_norm and self.ffn_norm.convert(f"{place}.ffn_norm", change),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The safetensors file that some of a model's arrays came from, and each one's name there by its place."""
+
+    path: Path
+    sha256: str
+    tensors: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +91,11 @@ class Model:
     positions: Array | None
     layers: tuple[Layer, ...]
     unembedding: Affine
+    final_norm: Norm | None = None
+    positions_end: bool = False
+    """Whether the table of positions is all that there are, rather than repeating."""
+    sinusoid_base: float | None = None
+    stored: Stored | None = None
 
     @cached_property
     def vocabulary(self) -> tuple[str, ...]:
@@ -72,7 +111,7 @@ class Model:
 
     @property
     def period(self) -> int:
-        """Positions that agree modulo this get the same row of the position table."""
+        """Positions that agree modulo this get the same row of the position table. Sinusoids have none."""
         return 1 if self.positions is None else len(self.positions)
 
     @property
@@ -89,6 +128,22 @@ class Model:
     def has_ranges(self) -> bool:
         return any(values.dtype == RANGE for _, values in self.arrays())
 
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether only a few words can be afforded, and no bounds."""
+        return sum(values.size for _, values in self.arrays()) > 2**22
+
+    @property
+    def norms(self) -> list[Norm | None]:
+        return [
+            *(n for layer in self.layers for n in (layer.attention_norm, layer.ffn_norm)),
+            self.final_norm,
+        ]
+
+    def room(self) -> int | None:
+        """How many letters and generated tokens there are positions for, if positions end."""
+        return self.period + 1 - len(self.opening + self.closing) if self.positions_end else None
+
     def under(self, arithmetic: Arithmetic) -> "Model":
         return dataclasses.replace(self, arithmetic=arithmetic)
 
@@ -100,6 +155,7 @@ class Model:
             positions=None if self.positions is None else change("positions", self.positions),
             layers=tuple(layer.convert(f"layers[{i}]", change) for i, layer in enumerate(self.layers)),
             unembedding=self.unembedding.convert("unembedding", change),
+            final_norm=self.final_norm and self.final_norm.convert("final_norm", change),
         )
 
     def arrays(self) -> Iterator[tuple[str, Array]]:

@@ -1,83 +1,39 @@
-"""The model file: its schema, and the rules between its parts."""
+"""Reading a model file, and the rules between its parts."""
 
 import math
+import os
 import warnings
 from collections import Counter
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
-from pydantic import Field, PlainValidator
 
 from fpverify.arithmetic.arrays import RANGE, Array
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.rounding import round_weights
 from fpverify.errors import InputError, WeightWarning, quote, suggest
-from fpverify.model.decoder import Affine, Layer, Model
-from fpverify.model.numbers import to_number
+from fpverify.model import schema
+from fpverify.model.decoder import Affine, Layer, Model, Norm, Stored
+from fpverify.model.schema import ModelFile, Tensor
+from fpverify.model.tensors import read_tensors
 from fpverify.model.writing import VERSION
-from fpverify.validation import Record, Whole, require_version, validate
+from fpverify.validation import require_version, validate
 
 
-def _weight(value: object) -> float | tuple[float, float]:
-    if not isinstance(value, dict):
-        return to_number(value)
-    if set(value) != {"min", "max"}:
-        raise ValueError('a range must have exactly the keys "min" and "max"')
-    low, high = to_number(value["min"]), to_number(value["max"])
-    if not low <= high:
-        raise ValueError("a range's min must be at most its max, and neither may be NaN")
-    return (low, high) if low < high else low
-
-
-_Weight = Annotated[Any, PlainValidator(_weight)]
-_Matrix = list[list[_Weight]]
-
-
-class _Affine(Record):
-    weight: _Matrix
-    bias: list[_Weight] | None = None
-
-
-class _Layer(Record):
-    query: _Affine
-    key: _Affine
-    value: _Affine
-    heads: Whole = Field(1, ge=1)
-    scale: _Weight | None = None
-    output: _Affine | None = None
-    ffn: list[_Affine] | None = None
-
-
-class _Arithmetic(Record):
-    format: str
-    rounding: str | None = None
-    sum: str | None = None
-    accumulator: str | None = None
-    softmax: str | None = None
-    divide: str | None = None
-
-
-class _File(Record):
-    version: Whole
-    alphabet: list[str]
-    special: list[str]
-    start: str | None = None
-    separator: str | None = None
-    accept: list[str]
-    arithmetic: _Arithmetic
-    embedding: _Matrix
-    positions: _Matrix | None = None
-    layers: list[_Layer]
-    unembedding: _Affine
-
-
-def read_model(data: object) -> Model:
-    """Validate the parsed JSON of a model file."""
+def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | None = None) -> Model:
+    """Validate the parsed JSON of a model file in `folder`. `tensors` stands in for a file of weights."""
     require_version(data, VERSION, "model files")
-    file = validate(_File, data)
-    vocabulary = _vocabulary(file)
+    file, stored = validate(ModelFile, data), None
+    if file.weights:
+        path = Path(os.path.abspath(folder / file.weights.file.replace("\\", "/")))
+        tensors, stored = (
+            read_tensors(path, file.weights.sha256),
+            Stored(path, file.weights.sha256.lower(), {}),
+        )
+    vocabulary, parts = _vocabulary(file), _Parts(tensors, stored.tensors if stored else {})
     tokens = (len(vocabulary), f"the vocabulary has {len(vocabulary)} tokens")
-    embedding = _matrix(file.embedding, "embedding", tokens, None)
+    embedding = parts.matrix(file.embedding, "embedding", tokens, None)
     width = (embedding.shape[1], f"the model's width is {embedding.shape[1]}")
 
     def special(name: str, place: str) -> int:
@@ -96,13 +52,15 @@ def read_model(data: object) -> Model:
         accept=frozenset(special(name, f"accept[{i}]") for i, name in enumerate(file.accept)),
         arithmetic=Arithmetic.parse(file.arithmetic.model_dump(exclude_none=True), "arithmetic."),
         embedding=embedding,
-        positions=None if file.positions is None else _matrix(file.positions, "positions", None, width),
-        layers=tuple(_layer(layer, f"layers[{i}]", width) for i, layer in enumerate(file.layers)),
-        unembedding=_affine(file.unembedding, "unembedding", tokens, width),
+        **parts.positions(file.positions, width),
+        layers=tuple(parts.layer(layer, f"layers[{i}]", width) for i, layer in enumerate(file.layers)),
+        unembedding=parts.affine(file.unembedding, "unembedding", tokens, width),
+        final_norm=parts.norm(file.final_norm, "final_norm", width),
+        stored=stored,
     )
 
 
-def _vocabulary(file: _File) -> list[str]:
+def _vocabulary(file: ModelFile) -> list[str]:
     if not file.alphabet:
         raise InputError("alphabet is empty, but it needs at least one letter")
     seen: dict[str, str] = {}
@@ -138,61 +96,119 @@ def _vector(weights: list[Any]) -> Array:
     return np.array(weights, np.float64)
 
 
-def _matrix(rows: list[list[Any]], place: str, height: _Size | None, width: _Size | None) -> Array:
-    _require(place, len(rows), "rows", height)
-    if len({len(row) for row in rows}) > 1:
-        for i, row in enumerate(rows):
-            _require(
-                f"{place}[{i}]", len(row), "columns", width or (len(rows[0]), f"row 0 has {len(rows[0])}")
-            )
-    _require(place, len(rows[0]), "columns", width)
-    return _vector([w for row in rows for w in row]).reshape(len(rows), -1)
-
-
 def _outputs(affine: Affine, place: str) -> _Size:
     return len(affine.weight), f"{place}.weight has {len(affine.weight)} rows"
 
 
-def _affine(file: _Affine, place: str, outputs: _Size | None, inputs: _Size) -> Affine:
-    bare = Affine(_matrix(file.weight, f"{place}.weight", outputs, inputs))
-    if file.bias is None:
-        return bare
-    _require(f"{place}.bias", len(file.bias), "entries", _outputs(bare, place))
-    return Affine(bare.weight, _vector(file.bias))
+class _Parts:
+    """Builds arrays from lists or tensors, and notes in `used` which tensor went to which place."""
 
+    def __init__(self, tensors: dict[str, Array] | None, used: dict[str, str]) -> None:
+        self._tensors, self._used = tensors, used
 
-def _layer(file: _Layer, place: str, width: _Size) -> Layer:
-    query = _affine(file.query, f"{place}.query", None, width)
-    key = _affine(file.key, f"{place}.key", _outputs(query, f"{place}.query"), width)
-    direct = None if file.output else (width[0], f"{width[1]} and the layer has no output map")
-    value = _affine(file.value, f"{place}.value", direct, width)
-    for name, part in (("query", query), ("value", value)):
-        if len(part.weight) % file.heads:
+    def _tensor(self, tensor: Tensor, place: str, axes: int) -> Array:
+        said = f"{place} is the tensor {quote(tensor.name)}, but"
+        if self._tensors is None:
+            raise InputError(f'{said} the model lacks the key "weights"')
+        if tensor.name not in self._tensors:
             raise InputError(
-                f"{place}.heads is {file.heads}, but it must divide the {len(part.weight)} rows "
-                f"of {place}.{name}.weight"
+                f"{said} the weights have no floats of that name{suggest(tensor.name, self._tensors)}"
             )
-    output = None
-    if file.output:
-        output = _affine(file.output, f"{place}.output", width, _outputs(value, f"{place}.value"))
-    ffn, inputs = [], width
-    for i, stage in enumerate(file.ffn or []):
-        last = i == len(file.ffn or []) - 1
-        ffn.append(_affine(stage, f"{place}.ffn[{i}]", width if last else None, inputs))
-        inputs = _outputs(ffn[-1], f"{place}.ffn[{i}]")
-    scale = None if file.scale is None else _vector([file.scale]).reshape(())
-    return Layer(query, key, value, file.heads, scale, output, tuple(ffn))
+        if (values := self._tensors[tensor.name]).ndim != axes:
+            raise InputError(f"{said} that has {values.ndim} axes rather than {axes}")
+        self._used[place] = tensor.name
+        return values
+
+    def vector(self, entries: list[Any] | Tensor | None, place: str, size: _Size) -> Array | None:
+        if entries is None:
+            return None
+        values = self._tensor(entries, place, 1) if isinstance(entries, Tensor) else _vector(entries)
+        _require(place, len(values), "entries", size)
+        return values if values.dtype == RANGE else np.asarray(values, np.float64)
+
+    def matrix(
+        self, rows: list[list[Any]] | Tensor, place: str, height: _Size | None, width: _Size | None
+    ) -> Array:
+        if isinstance(rows, Tensor):
+            values = self._tensor(rows, place, 2)
+            _require(place, len(values), "rows", height)
+            _require(place, values.shape[1], "columns", width)
+            return values
+        _require(place, len(rows), "rows", height)
+        if len({len(row) for row in rows}) > 1:
+            for i, row in enumerate(rows):
+                _require(
+                    f"{place}[{i}]", len(row), "columns", width or (len(rows[0]), f"row 0 has {len(rows[0])}")
+                )
+        _require(place, len(rows[0]), "columns", width)
+        return _vector([w for row in rows for w in row]).reshape(len(rows), -1)
+
+    def positions(self, entry: object, width: _Size) -> dict[str, Any]:
+        """The fields of a `Model`."""
+        if entry is None:
+            return {"positions": None}
+        if not isinstance(entry, dict) or "tensor" in entry:
+            rows = validate(cast(Any, schema.Matrix), entry, "positions")
+            return {"positions": self.matrix(rows, "positions", None, width)}
+        kind = validate(schema.PositionsEntry, entry, "positions")
+        if kind.type == "sinusoidal" and kind.table is None:
+            return {"positions": None, "sinusoid_base": kind.base or 10000.0}
+        if kind.type == "learned" and kind.table is not None and kind.base is None:
+            return {"positions": self.matrix(kind.table, "positions", None, width), "positions_end": True}
+        raise InputError('positions that are learned take a "table", and sinusoidal ones at most a "base"')
+
+    def affine(self, file: schema.AffineEntry, place: str, outputs: _Size | None, inputs: _Size) -> Affine:
+        bare = Affine(self.matrix(file.weight, f"{place}.weight", outputs, inputs))
+        return Affine(bare.weight, self.vector(file.bias, f"{place}.bias", _outputs(bare, place)))
+
+    def norm(self, file: schema.FinalNormEntry | None, place: str, width: _Size) -> Norm | None:
+        if file is None:
+            return None
+        weight, bias = (
+            self.vector(getattr(file, key), f"{place}.{key}", width) for key in ("weight", "bias")
+        )
+        after = isinstance(file, schema.NormEntry) and file.place == "after"
+        return Norm(file.type == "layer", file.epsilon + 0.0, weight, bias, after)
+
+    def layer(self, file: schema.LayerEntry, place: str, width: _Size) -> Layer:
+        query = self.affine(file.query, f"{place}.query", None, width)
+        key = self.affine(file.key, f"{place}.key", _outputs(query, f"{place}.query"), width)
+        direct = None if file.output else (width[0], f"{width[1]} and the layer has no output map")
+        value = self.affine(file.value, f"{place}.value", direct, width)
+        for name, part in (("query", query), ("value", value)):
+            if len(part.weight) % file.heads:
+                raise InputError(
+                    f"{place}.heads is {file.heads}, but it must divide the {len(part.weight)} rows "
+                    f"of {place}.{name}.weight"
+                )
+        output = None
+        if file.output:
+            output = self.affine(file.output, f"{place}.output", width, _outputs(value, f"{place}.value"))
+        ffn, inputs = [], width
+        for i, stage in enumerate(file.ffn or []):
+            last = i == len(file.ffn or []) - 1
+            ffn.append(self.affine(stage, f"{place}.ffn[{i}]", width if last else None, inputs))
+            inputs = _outputs(ffn[-1], f"{place}.ffn[{i}]")
+        scale = None if file.scale is None else _vector([file.scale]).reshape(())
+        if file.ffn_norm and not ffn:
+            raise InputError(f"{place} has an ffn_norm, but no ffn")
+        norms = (
+            self.norm(getattr(file, key), f"{place}.{key}", width) for key in ("attention_norm", "ffn_norm")
+        )
+        return Layer(query, key, value, file.heads, scale, output, tuple(ffn), file.activation, *norms)
 
 
 def warn_of_overflow(model: Model) -> None:
     """Warn once if finite weights become infinite in the model's format."""
-    target, found = model.arithmetic.format, []
+    found = []
     for place, values in model.arrays():
+        target = (model.arithmetic.of_attention if place.endswith(".scale") else model.arithmetic).format
         for ends in (values["low"], values["high"]) if values.dtype == RANGE else (values,):
-            lost = np.argwhere(np.isfinite(ends) & np.isinf(round_weights(ends, target)))
-            found += [(place + "".join(f"[{i}]" for i in at), float(ends[tuple(at)])) for at in lost]
+            for at in map(tuple, np.argwhere(np.abs(ends) > target.largest)):
+                if np.isfinite(ends[at]) and np.isinf(round_weights(ends[at], target)):
+                    found.append((place + "".join(f"[{i}]" for i in at), float(ends[at]), target))
     if found:
-        place, value = found[0]
+        place, value, target = found[0]
         others = f"; so do {len(found) - 1} more weights" if len(found) > 1 else ""
         warnings.warn(
             f"{place} is {value:g}, which rounds to {math.copysign(math.inf, value)} in {target} "

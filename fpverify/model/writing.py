@@ -1,42 +1,73 @@
 """A model as the JSON of its file."""
 
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fpverify.model.decoder import Affine, Model
+from fpverify import files
+from fpverify.arithmetic.arrays import Array
+from fpverify.model.decoder import Affine, Model, Norm, Stored
 from fpverify.model.numbers import from_array
+from fpverify.model.tensors import write_tensors
 
 VERSION = 1
 
 
-def write_model(model: Model) -> dict[str, Any]:
-    """The JSON object that `read_model` turns back into this model."""
+def _present(**entries: Any) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value is not None}
 
-    def present(**entries: Any) -> dict[str, Any]:
-        return {
-            key: from_array(value) if isinstance(value, np.ndarray) else value
-            for key, value in entries.items()
-            if value is not None
-        }
 
-    def affine(part: Affine | None) -> dict[str, Any] | None:
-        return None if part is None else present(weight=part.weight, bias=part.bias)
+def _affine(part: Affine | None) -> dict[str, Any] | None:
+    return None if part is None else _present(weight=part.weight, bias=part.bias)
 
-    names = model.vocabulary
+
+def _norm(norm: Norm | None, placed: bool = True) -> dict[str, Any] | None:
+    if norm is None:
+        return None
+    place = ("after" if norm.after else "before") if placed else None
+    kind = "layer" if norm.centres else "rms"
+    return _present(type=kind, place=place, epsilon=norm.epsilon, weight=norm.weight, bias=norm.bias)
+
+
+def _weights(stored: Stored, folder: Path | None) -> dict[str, str]:
+    path = stored.path
+    if folder is not None:
+        with contextlib.suppress(ValueError):  # on another drive
+            path = Path(os.path.relpath(os.path.realpath(path.parent), os.path.realpath(folder)), path.name)
+    return {"file": path.as_posix(), "sha256": stored.sha256}
+
+
+def write_model(model: Model, folder: Path | None = None) -> dict[str, Any]:
+    """The JSON object that `read_model` turns back into this model. Its weights are found from `folder`."""
+    tensors = model.stored.tensors if model.stored else {}
+
+    def as_json(place: str, values: Array) -> Any:
+        return {"tensor": tensors[place]} if place in tensors else from_array(values)
+
+    names, model = model.vocabulary, model.convert(as_json)
+    positions: Any = {"type": "learned", "table": model.positions} if model.positions_end else model.positions
+    if model.sinusoid_base is not None:
+        positions = {"type": "sinusoidal", "base": model.sinusoid_base}
     layers = [
-        present(
+        _present(
             heads=layer.heads if layer.heads > 1 else None,
             scale=layer.scale,
-            query=affine(layer.query),
-            key=affine(layer.key),
-            value=affine(layer.value),
-            output=affine(layer.output),
-            ffn=[affine(part) for part in layer.ffn] or None,
+            attention_norm=_norm(layer.attention_norm),
+            query=_affine(layer.query),
+            key=_affine(layer.key),
+            value=_affine(layer.value),
+            output=_affine(layer.output),
+            ffn_norm=_norm(layer.ffn_norm),
+            ffn=[_affine(part) for part in layer.ffn] or None,
+            activation=None if layer.activation == "relu" else layer.activation,
         )
         for layer in model.layers
     ]
-    return present(
+    return _present(
         version=VERSION,
         alphabet=list(model.alphabet),
         special=list(model.special),
@@ -45,7 +76,21 @@ def write_model(model: Model) -> dict[str, Any]:
         accept=[names[token] for token in sorted(model.accept)],
         arithmetic=model.arithmetic.named(),
         embedding=model.embedding,
-        positions=model.positions,
+        positions=positions,
         layers=layers,
-        unembedding=affine(model.unembedding),
+        final_norm=_norm(model.final_norm, placed=False),
+        unembedding=_affine(model.unembedding),
+        weights=model.stored and _weights(model.stored, folder),
     )
+
+
+def save_model(model: Model, path: files.PathLike) -> Model:
+    """Large arrays that are in no file yet go into one beside the model. Gives the model as it was saved."""
+    large = {place: values for place, values in model.arrays() if values.dtype == np.float32}
+    if large and model.stored is None:
+        names = {id(values): place for place, values in reversed(large.items())}  # tied weights are kept once
+        file, sha256 = write_tensors({place: large[place] for place in names.values()}, files.real(path))
+        tensors = {place: names[id(values)] for place, values in large.items()}
+        model = dataclasses.replace(model, stored=Stored(file, sha256, tensors))
+    files.write_json(path, write_model(model, files.real(path).parent))
+    return model

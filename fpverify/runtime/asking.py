@@ -30,6 +30,7 @@ def _quality(verdict: Verdict) -> tuple[object, ...]:
         -max((word.length for word in verdict.words), default=0),
         bool(verdict.shortest),
         verdict.details.get("checked_up_to") or 0,
+        "cause" in verdict.details,
     )
 
 
@@ -45,7 +46,9 @@ def _better(old: Verdict, new: Verdict) -> Verdict:
 
 def _is_final(claim: Claim, verdict: Verdict) -> bool:
     smaller_bound_wanted = claim.bound is None and verdict.least is False
-    return verdict.verdict != "unknown" and not smaller_bound_wanted and verdict.shortest is not False
+    explains = (claim.question, verdict.verdict) == ("recognizes", "refuted") and not claim.model.has_ranges
+    lacking = verdict.shortest is False or (explains and "cause" not in verdict.details)
+    return verdict.verdict != "unknown" and not smaller_bound_wanted and not lacking
 
 
 def ask(
@@ -53,12 +56,12 @@ def ask(
 ) -> Verdict:
     require_engine(engine)
     if limits.in_process:
-        return _explained(
-            call(jobs.decide, claim, engine, "all", limits=limits, progress=progress), engine, None
-        )
+        found = call(jobs.decide, claim, engine, "all", limits=limits, progress=progress)
+        return _explained(jobs.with_models(found, claim), engine, None)
     best = Verdict("unknown", claim, assumption="unknown" if claim.question == "collapse" else None)
     roomy = min(workers, cores()) > 1 and (limits.memory or _SECOND_WORKER_MEMORY) >= _SECOND_WORKER_MEMORY
     shared = engine == "auto" and roomy and claim.over in (None, "reachable")
+    shared &= not any(model.is_large for model in claim.models)
     second_due = time.monotonic() + _SECOND_WORKER_AFTER if shared else None
     limit, stop = None, float("inf")
     with Workers(limits, progress) as pool:
@@ -66,7 +69,7 @@ def ask(
         for kind, payload in pool.events():
             now = time.monotonic()
             if kind in ("partial", "result"):
-                best = _better(best, payload)
+                best = _better(best, jobs.with_models(payload, claim))
                 if best.verdict != "unknown":
                     polish = 0 if _is_final(claim, best) else polishing_time(claim, limits.timeout or 1e9)
                     stop = min(stop, now + polish + _GRACE_SECONDS)

@@ -25,12 +25,22 @@ class Channel:
     publish: Callable[[Any], None]
 
 
+def _without_models(verdict: Verdict) -> Verdict:
+    return verdict._with(_claim=verdict._claim.but(model=None, other=None))
+
+
+def with_models(verdict: Verdict, asked: Claim) -> Verdict:
+    return verdict._with(_claim=verdict._claim.but(model=asked.model, other=asked.other))
+
+
 def decide(channel: Channel, claim: Claim, engine: str, lane: str) -> Verdict:
+    """Verdicts travel without the models, which may be large; `with_models` puts those back."""
     from fpverify.engines.findings import Findings
     from fpverify.engines.portfolio import Decision
 
     findings = Findings(claim, channel.memory, channel.deadline, channel.report)
-    return Decision(findings, engine, channel.publish).decide(lane)
+    decision = Decision(findings, engine, lambda verdict: channel.publish(_without_models(verdict)))
+    return _without_models(decision.decide(lane))
 
 
 def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> Verdict:

@@ -12,7 +12,6 @@ import numpy as np
 from fpverify.arithmetic import sums
 from fpverify.arithmetic.arrays import Array, distinct, flat, same
 from fpverify.arithmetic.formats import Arithmetic
-from fpverify.arithmetic.rounding import Rounder
 
 
 class Prefixes:
@@ -24,7 +23,7 @@ class Prefixes:
 
     def __init__(self, arithmetic: Arithmetic, items: Array, periods: Sequence[int]) -> None:
         self.arithmetic, self.items, self._periods = arithmetic, items, periods
-        self._rounder = Rounder(arithmetic.accumulator, arithmetic.rounding)
+        self._rounder = sums.accumulating(arithmetic)
 
     @cached_property
     def seen(self) -> Array:

@@ -13,7 +13,19 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array, distinct, same
 from fpverify.arithmetic.sums import Partials
+from fpverify.model.decoder import Model
 from fpverify.simulator.trunk import Memory, Trunk, groups
+
+
+def never_settles(model: Model) -> str | None:
+    """Why the argument does not apply to any word of this model, if it does not."""
+    if model.sinusoid_base is not None:
+        return "sinusoidal positions never repeat"
+    if model.arithmetic.sum != "sequential" and model.layers:
+        return f"{model.arithmetic.sum} sums have no fixed point"
+    if model.arithmetic.softmax == "online" and model.layers:
+        return "fixed points of the online softmax are not looked for"
+    return None
 
 
 def obstacle(trunk: Trunk, end: int, period: int, first_output: int) -> str | None:
@@ -22,8 +34,8 @@ def obstacle(trunk: Trunk, end: int, period: int, first_output: int) -> str | No
     Tokens are generated from position `first_output` and every later one.
     """
     model = trunk.forward.model
-    if model.arithmetic.sum != "sequential" and model.layers:
-        return f"{model.arithmetic.sum} sums have no fixed point"
+    if reason := never_settles(model):
+        return reason
     if period % model.period:
         return f"the loop's length is not a multiple of the {model.period} rows of the position table"
     if not 0 < 2 * period <= end <= first_output + 1:
@@ -42,7 +54,7 @@ def _moving_sum(memory: Memory, positions: Array, before: int, after: int) -> st
     forward, query = memory.forward, memory.prefixes.items[positions]
     queries = forward.queries(memory.layer, memory.vectors)
     heads = memory.attend(queries, query, positions + 1)
-    partials = Partials(forward.model.arithmetic)
+    partials = Partials(forward.inner.arithmetic)
     floor, ceiling = partials.leave(np.array([-1e300, 1e300]))
     cases, _ = distinct(query, *heads)
     for _, chosen in groups(np.arange(len(cases)), 2**21 // memory.values.size):

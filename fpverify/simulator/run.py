@@ -11,7 +11,7 @@ from fpverify.arithmetic.arrays import Array
 from fpverify.errors import LimitError
 from fpverify.model.words import Word, indices
 from fpverify.simulator.batch import Batch
-from fpverify.simulator.pumping import obstacle
+from fpverify.simulator.pumping import never_settles, obstacle
 from fpverify.simulator.trunk import Simulator, Trunk
 
 _WRITTEN_OUT = 2**16
@@ -38,7 +38,7 @@ def simulate(forward: Simulator, word: Word, steps: int, stepwise: bool = False)
     model = forward.model
     runs = [(indices(loop, model.alphabet), count) for loop, count in _loops(word)]
     whole = stepwise and word.length <= 2 * _WRITTEN_OUT
-    whole |= model.arithmetic.sum != "sequential" and bool(model.layers)
+    whole |= never_settles(model) is not None
     allowed = limits.WORD_LENGTH if whole else 2**10
     loops = [len(loop) for loop, count in runs if count > 1]
     while True:

@@ -50,6 +50,10 @@ def running_denominators(memory: Memory) -> tuple[Array, Array, Array]:
     scores = memory.scores(forward.queries(memory.layer, memory.vectors[prefixes.items[-1:]]), cuts)
     table = forward.terms(scores, scores.max(axis=0))
     lane = np.zeros_like(cuts)
+    if forward.online:
+        query = forward.queries(memory.layer, memory.vectors[prefixes.items[-1:]])
+        totals = memory.attend(query, lane, cuts).denominator
+        return table[prefixes.items, 0], totals, totals
     totals = prefixes.totals(table, lane, cuts, np.empty((0, len(cuts), table.shape[2])))
     sequential = forward.model.arithmetic.sum == "sequential"
     return table[prefixes.items, 0], prefixes.partials(table, lane, cuts) if sequential else totals, totals

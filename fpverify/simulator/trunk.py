@@ -3,6 +3,7 @@
 Equal vectors are stored once, and equal queries share their sums, so memory is linear in the length.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from fpverify.arithmetic.arrays import Array, distinct
 from fpverify.arithmetic.operations import Numbers
 from fpverify.model.decoder import Model
-from fpverify.model.forward import Forward
+from fpverify.model.forward import Forward, Heads
 from fpverify.simulator.prefix import Prefixes
 
 Simulator = Forward[Numbers]
@@ -22,6 +23,7 @@ _LEAST_STEP = 2**11
 """A position costs about this many additions, however few are made there."""
 
 
+@functools.lru_cache(maxsize=2)
 def simulator(model: Model) -> Simulator:
     return Forward(model, Numbers(model.arithmetic))
 
@@ -32,12 +34,6 @@ class Own(NamedTuple):
     keys: Array
     values: Array
     visible: Array
-
-
-class Heads(NamedTuple):
-    maximum: Array
-    denominator: Array
-    numerator: Array
 
 
 def groups(lane: Array, size: int) -> Iterator[tuple[slice, Array]]:
@@ -84,6 +80,8 @@ class Memory:
         own_scores = own.keys[..., 0]
         if len(own.keys):
             own_scores = forward.scores(self.layer, queries[query], own.keys)
+        if forward.online:
+            return self._one_pass(scores, query, cut, own._replace(keys=own_scores))
         maximum = np.zeros(own_scores.shape[1:])
         if forward.shifted:
             so_far = np.maximum.accumulate(np.concatenate([np.full_like(scores[:1], -np.inf), scores]))
@@ -101,6 +99,35 @@ class Memory:
         own_products = np.where(visible[..., None], forward.products(own_terms, denominator, own.values), 0)
         lanes = (query, maximum, denominator) if forward.divides_weights else (query, maximum)
         return Heads(maximum, denominator, self._totals(products, lanes, cut, own_products))
+
+    def _one_pass(self, scores: Array, query: Array, cut: Array, own: Own) -> Heads:
+        """Whole blocks are shared by the readouts of a query. `own` has scores in place of keys."""
+        forward, items, size = self.forward, self.prefixes.items, self.forward.inner.arithmetic.block
+        shape, state = (len(cut), *self.values.shape[1:]), forward.nothing_seen()
+        result = Heads(np.empty(shape[:2]), np.empty(shape[:2]), np.empty(shape))
+        for blocks, rows in groups(cut // size, 1):
+            if blocks.start:
+                some = items[(blocks.start - 1) * size : blocks.start * size]
+                state = forward.one_pass(
+                    state, scores[some], self.values[some, None], np.ones((size, 1, 1), bool)
+                )
+            for whole, part in zip(result, state):
+                whole[rows] = part[query[rows]] if blocks.start else part
+        at_once = max(1, _TABLE_SIZE // ((size + len(own.keys)) * self.values[0].size))
+        for rows in np.array_split(np.argsort(cut % size), -(-len(cut) // at_once)):
+            left = cut[rows] % size
+            step = np.arange(left.max() + len(own.keys))[:, None]
+            some = items[np.minimum(cut[rows] - left + step, cut[rows] - 1)]
+            rest = Own(scores[some, query[rows]], self.values[some], step < left)
+            for j in range(len(own.keys)):
+                for whole, part in zip(rest, own):
+                    whole[left + j, np.arange(len(rows))] = part[j, rows]
+            state = Heads(*(part[rows] for part in result))
+            for whole, part in zip(
+                result, forward.one_pass(state, rest.keys, rest.values, rest.visible[..., None])
+            ):
+                whole[rows] = part
+        return result
 
     def _totals(
         self, table: Callable[[slice, Array], Array], key: tuple[Array, ...], cut: Array, more: Array
@@ -130,19 +157,25 @@ class Trunk:
         model = forward.model
         periods = [int(np.lcm(p, m)) for p in (*range(1, 7), *loops) for m in (1, model.period)]
         positions = np.arange(len(tokens))
-        first, items = distinct(tokens, positions % model.period)
+        first, items = distinct(
+            tokens, positions % model.period if model.sinusoid_base is None else positions
+        )
         vectors = forward.embed(tokens[first], first)
         for layer in range(forward.depth):
             inner = layer < forward.depth - 1
-            prefixes = Prefixes(model.arithmetic, items, periods)
+            prefixes = Prefixes(forward.inner.arithmetic, items, periods)
             memory = Memory(forward, layer, vectors, prefixes)
             heads = self._everywhere(memory) if inner else None
             lanes = len(distinct(items, *heads[:2])[0]) if heads else 1
-            if stepwise and max(lanes * memory.values[0].size, _LEAST_STEP) * len(tokens) <= _PLAIN_ADDITIONS:
-                memory = Memory(forward, layer, vectors, Prefixes(model.arithmetic, items, ()))
+            if (
+                stepwise
+                and not forward.online
+                and max(lanes * memory.values[0].size, _LEAST_STEP) * len(tokens) <= _PLAIN_ADDITIONS
+            ):
+                memory = Memory(forward, layer, vectors, Prefixes(forward.inner.arithmetic, items, ()))
                 heads = self._everywhere(memory) if inner else None
             else:
-                self.leapt = True
+                self.leapt |= not forward.online
             self.memories.append(memory)
             if heads:
                 results = forward.normalise(heads.numerator, heads.denominator)

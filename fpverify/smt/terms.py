@@ -5,10 +5,12 @@ alone is thus worked out in advance, and a head needs one divider and one multip
 than for each position. A table becomes a single value only when it meets a sum.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.operations import Numbers, Operations
 from fpverify.arithmetic.rounding import all_values, quiet
 from fpverify.smt import ladders, text
+from fpverify.smt.relaxed import Relaxed
 from fpverify.smt.script import Choice, Script
 from fpverify.smt.values import Float, Value, Values, is_constant
 
@@ -57,12 +60,26 @@ class Terms(Operations):
     """`free_weights` lists the FPSort constants that stand for ranges, each with a value that it may take."""
 
     def __init__(
-        self, arithmetic: Arithmetic, script: Script, lowered: bool = False, exact_exp_bits: int = 11
+        self,
+        arithmetic: Arithmetic,
+        script: Script,
+        lowered: bool = False,
+        table_bits: int = 11,
+        relaxed: Relaxed | None = None,
     ) -> None:
         super().__init__(arithmetic)
         self.script = script
-        self.values = Values(arithmetic.format, arithmetic.rounding, script, lowered, exact_exp_bits)
+        relaxed = Relaxed(script) if relaxed is None else relaxed
+        self.values = Values(arithmetic.format, arithmetic.rounding, relaxed, lowered, table_bits)
         self.free_weights: dict[str, float] = {}
+
+    def _sibling(self, arithmetic: Arithmetic) -> Self:
+        return type(self)(
+            arithmetic, self.script, self.values.lowered, self.values.table_bits, self.values.relaxed
+        )
+
+    def cast(self, x: Array) -> Array:
+        return self._map(lambda value: self.values.convert(value, self.arithmetic.format), x)
 
     def _constant(self, number: float) -> Term:
         return Term((self.values.constant(number),))
@@ -140,9 +157,9 @@ class Terms(Operations):
 
     def mask(self, visible: Array, x: Array, filler: float) -> Array:
         """`visible` holds conditions as text."""
-        hidden = self._constant(filler)
 
         def one(condition: str, term: Term) -> Term:
+            hidden = Term((self.values.constant(filler, term.entries[0].format),))
             if condition in ("true", "false"):
                 return term if condition == "true" else hidden
             return self._choose((condition, text.negate(condition)), term, hidden)
@@ -162,7 +179,16 @@ class Terms(Operations):
         return self._map(self.values.div, a, b)
 
     def exp(self, x: Array) -> Array:
-        return self._map(self.values.exp, x)
+        return self._map(functools.partial(self.values.function, "exp"), x)
+
+    def gelu(self, x: Array, name: str) -> Array:
+        return self._map(functools.partial(self.values.function, name), x)
+
+    def sqrt(self, x: Array) -> Array:
+        return self._map(self.values.sqrt, x)
+
+    def exact_product(self, a: Array, b: Array) -> Array:
+        return self._map(self.values.exact_product, a, b)
 
     def relu(self, x: Array) -> Array:
         return self._map(self.values.relu, x)
@@ -175,12 +201,15 @@ class Terms(Operations):
     def sum(self, terms: Array) -> Array:
         order, base, wide = self.arithmetic.sum, self.arithmetic.format, self.arithmetic.accumulator
         if order == "exact":
-            wide = text.exact_format(base, len(terms))
+            wide = text.exact_format(base.of_products if self.arithmetic.fused else base, len(terms))
 
         def total(*column: Value) -> Value:
             if all(map(is_constant, column)):
                 numbers = np.concatenate([np.asarray(value.possible) for value in column])
                 return self.values.constant(float(sums.total(self.arithmetic, numbers)))
+            if self.arithmetic.fused and order == "sequential":
+                start = self.values.constant(0, wide)
+                return self.values.convert(functools.reduce(self.values.add_fused, column, start), base)
             widened = np.array([self.values.convert(value, wide) for value in column])
             return self.values.convert(
                 sums.in_order(order, np.frompyfunc(self.values.add, 2, 1), widened).item(), base

@@ -105,6 +105,10 @@ def div(a: str, b: str, mode: str) -> str:
     return f"(fp.div {MODES[mode]} {a} {b})"
 
 
+def sqrt(x: str, mode: str) -> str:
+    return f"(fp.sqrt {MODES[mode]} {x})"
+
+
 def greater(a: str, b: str) -> str:
     """The maximum. Unlike fp.max, it keeps NaN."""
     return f"(ite (or (fp.isNaN {a}) (fp.gt {a} {b})) {a} {b})"

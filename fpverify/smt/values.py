@@ -4,9 +4,9 @@ An `FPSort` term carries the values that it can take while those are few, so tha
 small exact table, and so that a term with one possible value becomes a constant.
 """
 
-import itertools
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,13 @@ from fpverify.arithmetic.formats import Format
 from fpverify.arithmetic.rounding import Rounder, all_values, quiet
 from fpverify.smt import ladders, text
 from fpverify.smt.ladders import Ladder
-from fpverify.smt.script import Choice, Script
+from fpverify.smt.relaxed import Relaxed, evaluate
+from fpverify.smt.script import Choice
 
 _VALUE_PAIRS = 2**16
 _WIDE_LADDER_PAIRS = 2**11
 """Past 8 bits, results seldom coincide, so a larger table makes more clauses than a circuit."""
-_EXP_ENTRIES = 2**11
+_TABLE_ENTRIES = 2**11
 _MOST_CLAUSES = 1_500_000
 
 
@@ -42,15 +43,13 @@ def is_constant(value: Value) -> bool:
 class Values:
     """With `lowered`, operands with few values stay ladders; without, everything is plain `FPSort`.
 
-    `exact_exp_bits` is the widest format for which exp of an arbitrary value is an exact table. Past that it
-    is a fresh constant, listed in `relaxed` by its argument, with sound bounds in `lemmas`.
+    `table_bits` is the widest format for which exp or GELU of an arbitrary value is an exact table. Past that
+    it is `relaxed`.
     """
 
-    def __init__(self, base: Format, mode: str, script: Script, lowered: bool, exact_exp_bits: int) -> None:
-        self.format, self.mode, self.script = base, mode, script
-        self.lowered, self._exact_exp_bits = lowered, exact_exp_bits
-        self.relaxed: dict[str, str] = {}
-        self.lemmas: list[str] = []
+    def __init__(self, base: Format, mode: str, relaxed: Relaxed, lowered: bool, table_bits: int) -> None:
+        self.format, self.mode, self.script, self.relaxed = base, mode, relaxed.script, relaxed
+        self.lowered, self.table_bits = lowered, table_bits
         self._rounder = Rounder(base, mode)
         self._known: dict[tuple[object, ...], Value] = {}
 
@@ -138,6 +137,31 @@ class Values:
             "div", self.format, self._rounder.div, lambda a, b: text.div(a, b, self.mode), x, y
         )
 
+    def exact_product(self, x: Value, y: Value) -> Value:
+        source, target = self.format, self.format.of_products
+
+        def write(*operands: str) -> str:
+            a, b = (text.convert(operand, source, target, self.mode) for operand in operands)
+            return text.mul(a, b, self.mode)
+
+        return self._apply("product", target, np.multiply, write, x, y)
+
+    def add_fused(self, partial: Value, term: Value) -> Value:
+        """Add a term of any format exactly, and round once to the format of the partial sum."""
+        target, mode = partial.format, self.mode
+        if target.joined(term.format) == target:
+            return self.add(partial, self.convert(term, target))
+        exact = text.exact_format(target.joined(term.format), 2)
+
+        def write(a: str, b: str) -> str:
+            a, b = text.convert(a, target, exact, mode), text.convert(b, term.format, exact, mode)
+            return text.convert(text.add(a, b, exact, mode), exact, target, mode)
+
+        return self._apply("fused", target, Rounder(target, mode, fused=True).add, write, partial, term)
+
+    def sqrt(self, x: Value) -> Value:
+        return self._apply("sqrt", self.format, self._rounder.sqrt, lambda a: text.sqrt(a, self.mode), x)
+
     def relu(self, x: Value) -> Value:
         return self._apply(
             "relu", self.format, lambda a: np.maximum(a, 0), lambda a: text.relu(a, self.format), x
@@ -149,7 +173,7 @@ class Values:
     def convert(self, x: Value, target: Format) -> Value:
         if x.format == target:
             return x
-        compute = self._rounder.round if target == self.format else np.asarray
+        compute = np.asarray if target.joined(x.format) == target else Rounder(target, self.mode).round
         return self._apply(
             "convert", target, compute, lambda a: text.convert(a, x.format, target, self.mode), x
         )
@@ -200,42 +224,21 @@ class Values:
                 return "false"
         return f"(fp.geq {self.write(x)} {self.write(y)})"
 
-    def exp(self, x: Value) -> Value:
-        target = self.format
+    def function(self, name: str, x: Value) -> Value:
+        """exp, or a form of GELU. Z3 has neither."""
+        target, compute = self.format, functools.partial(evaluate, name, self._rounder)
 
-        def tree(name: str, arguments: Array) -> str:
-            arguments = arguments[~np.isnan(arguments)]
-            steps = text.step_function(name, arguments, self._rounder.exp(arguments), target)
-            return f"(ite (fp.isNaN {name}) {name} {steps})"
+        def tree(argument: str, values: Array) -> str:
+            values = values[~np.isnan(values)]
+            steps = text.step_function(argument, values, compute(values), target)
+            return f"(ite (fp.isNaN {argument}) {argument} {steps})"
 
-        def write(name: str) -> str:
-            if x.possible is not None and len(x.possible) <= _EXP_ENTRIES:
-                return tree(name, x.possible)
-            if target.bits > self._exact_exp_bits:
-                return self._relax(name)
-            stem = f"exp_{target}_{self.mode}"
-            return f"({self.script.function(stem, text.sort(target), lambda v: tree(v, all_values(target)))} {name})"
+        def write(argument: str) -> str:
+            if x.possible is not None and len(x.possible) <= _TABLE_ENTRIES:
+                return tree(argument, x.possible)
+            if target.bits > self.table_bits:
+                return self.relaxed.apply(name, self._rounder, argument)
+            stem, sort = f"{name}_{target}_{self.mode}", text.sort(target)
+            return f"({self.script.function(stem, sort, lambda v: tree(v, all_values(target)))} {argument})"
 
-        return self._apply("exp", target, self._rounder.exp, write, x)
-
-    def _relax(self, x: str) -> str:
-        if x not in self.relaxed:
-            y = self.relaxed[x] = self.script.declare(text.sort(self.format), "exp")
-            self.lemmas.append(f"(assert (and (= (fp.isNaN {x}) (fp.isNaN {y})) (not (fp.isNegative {y}))))")
-            sizes = [0, *2.0 ** np.arange(-4, 1), *np.arange(1.5, 12, 0.5), 16, 24, 48, 96, 128, np.inf]
-            for sign, size in itertools.product((-1, 1), sizes):
-                self.tighten(x, float(self._rounder.round(np.array(sign * size))))
-        return self.relaxed[x]
-
-    def tighten(self, x: str, at: float) -> None:
-        """Make the relaxed exponential of x exact at one argument, and bound it on either side."""
-        y, argument = self.relaxed[x], text.literal(at, self.format)
-        result = text.literal(float(self._rounder.exp(np.array(at))), self.format)
-        self.lemmas += [
-            f"(assert (=> ({side} {x} {argument}) ({side} {y} {result})))" for side in ("fp.leq", "fp.geq")
-        ]
-
-    def exact_exps(self, arguments: Mapping[str, float]) -> list[str]:
-        """Equations that give each relaxed exponential its true value at these arguments."""
-        results = self._rounder.exp(np.array([arguments[x] for x in self.relaxed])).tolist()
-        return [f"(= {y} {text.literal(r, self.format)})" for y, r in zip(self.relaxed.values(), results)]
+        return self._apply(name, target, compute, write, x)

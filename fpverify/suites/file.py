@@ -58,15 +58,28 @@ class Entry(Record):
     accumulator: str | None = None
     softmax: str | None = None
     divide: str | None = None
+    attention: str | None = None
+    products: str | None = None
+    division: str | None = None
+    block: int | None = None
+    like: str | None = None
     other_format: str | None = None
     other_rounding: str | None = None
     other_sum: str | None = None
     other_accumulator: str | None = None
     other_softmax: str | None = None
     other_divide: str | None = None
+    other_attention: str | None = None
+    other_products: str | None = None
+    other_division: str | None = None
+    other_block: int | None = None
+    other_like: str | None = None
 
     def settings(self, prefix: str = "") -> dict[str, str]:
-        return {name: value for name in SETTINGS if (value := getattr(self, prefix + name)) is not None}
+        return {name: str(value) for name in SETTINGS if (value := getattr(self, prefix + name)) is not None}
+
+    def other_settings(self) -> dict[str, str]:
+        return self.settings("other_") if self.other_like else self.settings() | self.settings("other_")
 
 
 class _Suite(Record):
@@ -96,8 +109,9 @@ class Task:
         if entry.question == "assumption":
             claim = claim.but(over=entry.over or "reachable")
         elif entry.question == "equivalent":
-            settings = entry.settings() | entry.settings("other_")
-            claim = claim.but(other=self.other or Decoder(model).with_arithmetic(**settings)._model)
+            claim = claim.but(
+                other=self.other or Decoder(model).with_arithmetic(**entry.other_settings())._model
+            )
         elif entry.question == "recognizes":
             if isinstance(self.source, Order) and not entry.model_fields_set & {"regex", "words", "dfa"}:
                 claim = self.source.language.but(model=model)
@@ -143,11 +157,7 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
             raise InputError(f"build: {error}") from None
     else:
         source = load("model", entry.model or "", entry.settings())
-    other = (
-        None
-        if entry.other is None
-        else load("other", entry.other, entry.settings() | entry.settings("other_"))
-    )
+    other = None if entry.other is None else load("other", entry.other, entry.other_settings())
     task = Task(path, entry, source, other, Limits.parse(entry.timeout, entry.memory))
     require_engine(entry.engine)
     model = source.language.model if isinstance(source, Order) else source

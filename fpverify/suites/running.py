@@ -51,7 +51,7 @@ def _surprise(task: Task, answer: str, result: dict[str, Any]) -> str | None:
 def _saved(path: Path, claim: Claim, limits: Limits) -> Verdict | None:
     """A saved certificate's verdict, checked again, if it is about exactly this claim. Its name is not trusted."""
     with contextlib.suppress(InputError, EvidenceError, LimitError):
-        stated, verdict, evidence = read_certificate(files.read_json(path))
+        stated, verdict, evidence = read_certificate(files.read_json(path), files.real(path).parent)
         asked = stated.but(dfa=None) if claim.question == "language" else stated
         asked = asked.but(bound=None) if claim.bound is None and verdict == "proved" else asked
         if statement(asked) == statement(claim):

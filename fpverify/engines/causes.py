@@ -1,0 +1,30 @@
+"""Why a decoder gets a word wrong. This explains a verdict, and is no part of its evidence."""
+
+from typing import Any
+
+from fpverify.checker.audit import names
+from fpverify.checker.witnesses import Replay
+from fpverify.claims.verdict import Verdict
+from fpverify.errors import LimitError
+from fpverify.simulator.doubles import output_in_float64
+from fpverify.simulator.run import simulate
+from fpverify.simulator.trace import trace
+from fpverify.simulator.trunk import simulator
+
+
+def cause(verdict: Verdict) -> dict[str, Any]:
+    """For a refutation of `recognizes`: what float64 gives, and the heads whose denominators lost terms."""
+    claim, (word,) = verdict._claim, verdict.words
+    forward, steps = simulator(claim.model), Replay(claim, verdict._evidence.steps).budget(word)
+    heads = trace(forward, simulate(forward, word, steps))
+    result: dict[str, Any] = {
+        "kind": "unknown",
+        "float64": None,
+        "heads": [head.to_json() for head in heads if head.fate != "grows" or head.first_absorbed],
+    }
+    try:
+        output = names(claim.model, output_in_float64(claim.model, word, steps))
+    except LimitError:
+        return result
+    fails = claim.accepts(output) == claim.accepts(verdict.outputs[0])
+    return result | {"kind": "learnt" if fails else "rounding", "float64": list(output)}

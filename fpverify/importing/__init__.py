@@ -1,0 +1,1 @@
+"""Decoders from PyTorch modules and Hugging Face folders. Nothing is ever unpickled."""

@@ -1,0 +1,54 @@
+"""Running a refutation's witnesses again in PyTorch. That says nothing about the verdict, only about PyTorch."""
+
+from typing import Any
+
+from fpverify import extras
+from fpverify.claims.claim import Claim
+from fpverify.claims.verdict import Verdict
+from fpverify.errors import InputError, LimitError, quote
+from fpverify.runtime.jobs import Channel
+from fpverify.runtime.supervisor import Limits, Progress, call
+
+_DTYPES = ("float32", "bfloat16", "float16")
+
+
+def require_replayable(claim: Claim, target: object) -> None:
+    if target != "torch":
+        raise InputError(f"replay is {quote(target)}, but it must be torch")
+    if claim.question in ("assumption", "language") or any(model.has_ranges for model in claim.models):
+        raise InputError("replay takes collapse, recognizes or equivalent, and weights that are not ranges")
+    for model in claim.models:
+        if str(model.arithmetic.format) not in _DTYPES:
+            raise InputError(
+                f"format is {model.arithmetic.format}, but a replay needs one of {', '.join(_DTYPES)}"
+            )
+    extras.require("torch", "a replay")
+
+
+def _replay(channel: Channel, verdict: Verdict) -> dict[str, Any]:
+    from fpverify.checker.audit import names
+    from fpverify.checker.witnesses import Replay
+    from fpverify.simulator import pytorch
+
+    channel.report("replaying in PyTorch")
+    claim, replay = verdict._claim, Replay(verdict._claim, verdict._evidence.steps)
+    decoders = [pytorch.TorchDecoder(model) for model in claim.models]
+    observations = [
+        (replay.label(word), tuple(names(d.model, d.output(word, replay.budget(word))) for d in decoders))
+        for word in verdict.words
+    ]
+    return {
+        "fails": bool(claim.conflict(observations)),
+        "outputs": [list(output) for _, outputs in observations for output in outputs],
+        "version": pytorch.VERSION,
+    }
+
+
+def replayed(verdict: Verdict, limits: Limits, progress: Progress | None) -> Verdict:
+    if verdict.verdict != "refuted":
+        return verdict
+    try:
+        found = call(_replay, verdict, limits=limits, progress=progress)
+    except LimitError as error:
+        found = {"fails": None, "reason": str(error)}
+    return verdict._with(details=verdict.details | {"replay": found})

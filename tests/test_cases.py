@@ -1,0 +1,132 @@
+"""Proof by cases: each bound against plain simulation, and forged proofs."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from helpers import DATA, HERE, decide, model_of, modern_model, one_head, random_model
+from reference import ROUNDINGS
+
+import fpverify
+from fpverify.arithmetic.arrays import same
+from fpverify.arithmetic.bounds import hull_by, point, within
+from fpverify.arithmetic.rounding import all_values
+from fpverify.checker.boxes import BoxForward
+from fpverify.checker.cases import audit_cases
+from fpverify.checker.extremes import Extremes
+from fpverify.checker.first_layer import edge_results
+from fpverify.checker.heads import Head
+from fpverify.checker.inputs import Inputs
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Cases
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.languages import dfa
+from fpverify.simulator.batch import Batch
+from fpverify.simulator.trunk import Trunk, simulator
+
+SMALL = ("e2m2", "e3m2", "e2m3", "e3m2")
+
+
+def two_layers(seed):
+    data = (modern_model if seed % 4 == 0 else random_model)(seed, SMALL, depths=(2,))
+    kept = {key: data["arithmetic"][key] for key in ("format", "rounding", "accumulator", "divide")}
+    data["arithmetic"] = kept | {"softmax": ("plain", "shifted")[seed % 2]}
+    data |= {"positions": None} if isinstance(data.get("positions"), dict) else {}
+    model = model_of(data)
+    return model if model.arithmetic.accumulator.bits <= 8 else model_of(data, accumulator="e4m3")
+
+
+def finished(generator):
+    try:
+        while True:
+            next(generator)
+    except StopIteration as end:
+        return end.value
+
+
+def words(random, letters, count=12):
+    for length in 2 ** random.uniform(0, 6, count):
+        yield random.choice(letters, int(length), p=random.dirichlet([0.5] * letters))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_extremes_hold_every_sequence(seed):
+    random = np.random.default_rng(seed)
+    settings = {
+        "format": ("e3m2", "e4m3")[seed % 2],
+        "rounding": ROUNDINGS[seed % 5],
+        "divide": ("weights", "output")[seed // 20],
+    }
+    forward = simulator(model_of(one_head(settings, [0, 0, 0], [0, 0, 0], 0)))
+    every = all_values(forward.model.arithmetic.format)
+    terms = np.unique([1.0, *random.choice(every[(every >= 0) & (every <= 1)], 4)])
+    term, values = random.integers(len(terms), size=8), forward.ops.weights(random.normal(size=(8, 3)))
+    term[0] = len(terms) - 1
+    boxes = hull_by(point(values), term, len(terms))[:, None]
+    (bounds,) = Extremes(forward).results(terms, boxes, np.ones(1), np.zeros(1))
+    for length in (1, 2, 5, 20, 80):
+        items = np.array([random.choice(8, length, p=random.dirichlet([0.3] * 8)) for _ in range(60)]).T
+        items[random.integers(length, size=60), np.arange(60)] = 0
+        denominator = forward.ops.sum(terms[term[items]])
+        numerator = forward.ops.sum(forward.products(terms[term[items]], denominator, values[items]))
+        results = point(forward.normalise(numerator, denominator))
+        assert within(results[:, None], bounds).all(axis=2).any(axis=1).all()
+    if (settings["rounding"], settings["divide"]) == ("nearest-even", "weights"):
+        assert np.nanmax(np.abs(bounds["high"])) <= 3 * np.abs(values).max()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    forward = simulator(model)
+    counted = dfa.lengths(model.letters, 2, None)
+    inputs = Inputs.of(model, model.alphabet, counted.labelled(counted.label * 0), [], 2**10)
+    try:
+        found = finished(edge_results(forward, inputs, 4, math.inf, 2**15))
+    except LimitError:
+        pytest.skip("too many states")
+    automaton, extremes = inputs.automaton, Extremes(forward)
+    heads = [Head(extremes, BoxForward(model), h, automaton, found) for h in range(model.layers[1].heads)]
+    number = {(state, column): edge for edge, (state, column, _) in enumerate(zip(*automaton.edges()))}
+    for word in words(random, model.letters):
+        tokens = np.array([*model.opening, *word, *model.closing])
+        x, state = Trunk(forward, tokens).last_inputs(np.arange(len(tokens))), automaton.starts[0]
+        for i, column in enumerate(np.minimum(tokens, model.letters)):
+            edge, state = number[state, column], automaton.next[state, column]
+            (rows,) = np.nonzero((found.edge == edge) & same(found.vectors, x[i]).all(axis=1))
+            assert found.timely[rows].any() if i >= 3 else len(rows)
+        seen = (forward.queries(1, x[-1]), forward.keys(1, x), forward.values(1, x), np.ones(len(x), bool))
+        for head, result in zip(heads, point(forward.attend(1, *seen).result)):
+            for some, groups in ((rows, 256), (np.flatnonzero(found.edge == edge), 2)):
+                assert within(result, head.results(edge, some, len(x), groups)).all(axis=1).any()
+
+
+@pytest.mark.parametrize("seed", range(30, 50))
+def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
+    monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**14)
+    monkeypatch.setattr("fpverify.checker.cases._FOR_ONE", (2**8, 2**10))
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    claim, names = Claim("collapse", model), list(model.vocabulary)
+    for word in words(random, model.letters, 2):
+        ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
+        tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
+        with pytest.raises((EvidenceError, LimitError)):
+            audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
+
+
+def test_a_trained_decoder_is_right_at_every_length():
+    model = fpverify.Decoder.load(DATA / "trained" / "starts-a-2x4.json", format="e4m3")._model
+    verdict = decide(Claim("recognizes", model, regex="a[ab]*"), "cases", 300)
+    assert (verdict.verdict, verdict.method, verdict.up_to) == ("proved", "cases", None)
+    (part,) = verdict._evidence.parts
+    for forged in (
+        dataclasses.replace(part, tokens=part.tokens[::-1], partition=[[0, 0]]),
+        dataclasses.replace(part, tokens=[[], []], partition=[[0, 0]]),
+        dataclasses.replace(part, tokens=[["c"]] * 2, partition=[[0, 0]]),
+        dataclasses.replace(part, tokens=[list(model.vocabulary)] * 2, partition=[[0, 0]]),
+        dataclasses.replace(part, partition=[[0, 1]]),
+    ):
+        assert not fpverify.check(
+            verdict.certificate() | {"evidence": {"parts": [dataclasses.asdict(forged)]}}, **HERE
+        )
