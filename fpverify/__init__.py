@@ -27,8 +27,12 @@ if TYPE_CHECKING:
     from fpverify.importing.encoder import from_torch
     from fpverify.importing.gpt2 import from_pretrained
     from fpverify.model.words import Word
+    from fpverify.pictures.plots import plot_denominators, plot_dfa, plot_margin, plot_sweep
+    from fpverify.reports.pages import write_report
     from fpverify.suites.results import Report
     from fpverify.suites.running import prove
+    from fpverify.sweeps.results import Sweep
+    from fpverify.sweeps.running import sweep
 
 __all__ = [
     "Built",
@@ -40,6 +44,7 @@ __all__ = [
     "LimitError",
     "Report",
     "Run",
+    "Sweep",
     "Verdict",
     "WeightWarning",
     "Word",
@@ -53,9 +58,15 @@ __all__ = [
     "from_pretrained",
     "from_torch",
     "language",
+    "plot_denominators",
+    "plot_dfa",
+    "plot_margin",
+    "plot_sweep",
     "prove",
     "recognizes",
     "run",
+    "sweep",
+    "write_report",
 ]
 
 _HOMES = (
@@ -68,6 +79,9 @@ _HOMES = (
     "suites.running",
     "importing.encoder",
     "importing.gpt2",
+    "sweeps.running",
+    "pictures.plots",
+    "reports.pages",
 )
 
 

@@ -47,7 +47,7 @@ class Options(Resources, total=False):
     replay: str | None
 
 
-def _model(source: Source) -> Model:
+def model_of(source: Source) -> Model:
     if not isinstance(source, Decoder | str | os.PathLike):
         raise TypeError(f"expected a Decoder, a path or an example's name, not {type(source).__name__}")
     return (source if isinstance(source, Decoder) else Decoder.load(source))._model
@@ -84,12 +84,12 @@ def _ask(claim: Claim, options: Options) -> Verdict:
 
 def collapse(model: Source, *, bound: int | None = None, **options: Unpack[Options]) -> Verdict:
     """Lemma 5.3: do all words from some length on, or from `bound` on, that end alike give one output?"""
-    return _ask(Claim("collapse", _model(model), bound=bound), options)
+    return _ask(Claim("collapse", model_of(model), bound=bound), options)
 
 
 def assumption(model: Source, *, over: str = "reachable", **options: Unpack[Options]) -> Verdict:
     """Assumption 5.1, over `reachable` scores, `finite` vectors or `all` bit patterns."""
-    return _ask(Claim("assumption", _model(model), over=over), options)
+    return _ask(Claim("assumption", model_of(model), over=over), options)
 
 
 def recognizes(
@@ -101,7 +101,7 @@ def recognizes(
     **options: Unpack[Options],
 ) -> Verdict:
     """Does the decoder accept exactly this language? Give one of `regex`, `words` and `dfa`."""
-    return _ask(recognition(_model(model), regex, words, dfa), options)
+    return _ask(recognition(model_of(model), regex, words, dfa), options)
 
 
 def recognition(
@@ -119,12 +119,12 @@ def recognition(
 
 def language(model: Source, **options: Unpack[Options]) -> Verdict:
     """Find the accepted language. The verdict's `details` hold its DFA, a regex and its classes."""
-    return _ask(Claim("language", _model(model)), options)
+    return _ask(Claim("language", model_of(model)), options)
 
 
 def equivalent(model: Source, other: Source, **options: Unpack[Options]) -> Verdict:
     """Do two decoders give the same output on every word?"""
-    return _ask(Claim("equivalent", _model(model), _model(other)), options)
+    return _ask(Claim("equivalent", model_of(model), model_of(other)), options)
 
 
 @dataclass(frozen=True)
@@ -166,10 +166,18 @@ def run(
     model: Source, word: WordLike, *, steps: Steps = 1, trace: bool = False, **resources: Unpack[Resources]
 ) -> Run:
     """Simulate one word. Unlike the questions, this has no limits unless they are given."""
-    decoder, allowed = _model(model), resource_limits({"timeout": None, "memory": None, **resources})
+    decoder, allowed = model_of(model), resource_limits({"timeout": None, "memory": None, **resources})
     return simulate(
         decoder, read_word(word, decoder), parse_steps(steps), trace, allowed, resources.get("progress")
     )
+
+
+def require_room(model: Model, word: Word, count: int) -> None:
+    if (room := model.room()) is not None and word.length + count > room:
+        raise InputError(
+            f"the word has {word.length:,} letters and steps is {count:,}, "
+            f"but the model's {model.period:,} positions have room for {room:,} of the two together"
+        )
 
 
 def simulate(
@@ -177,11 +185,7 @@ def simulate(
 ) -> Run:
     if steps == "all" or (count := word_forms.budget(steps, word.length)) > limits.STEPS:
         raise InputError(f"steps is {steps}, but a run can generate at most {limits.STEPS:,} tokens")
-    if (room := model.room()) is not None and word.length + count > room:
-        raise InputError(
-            f"the word has {word.length:,} letters and steps is {count:,}, "
-            f"but the model's {model.period:,} positions have room for {room:,} of the two together"
-        )
+    require_room(model, word, count)
     tokens, logits, heads = call(jobs.simulate, model, word, count, trace, limits=allowed, progress=progress)
     names, accepted = (
         tuple(model.vocabulary[token] for token in tokens),

@@ -20,7 +20,9 @@ ORDER = [
     ["runtime", "decoder"],
     ["api"],
     ["building", "importing"],
-    ["suites"],
+    ["suites", "sweeps"],
+    ["pictures"],
+    ["reports"],
     ["catalogue", "cli", "__init__", "__main__", "pytest_plugin"],
 ]
 RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}

@@ -39,6 +39,12 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert (tmp_path / "proof.json").exists()
 
 
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(ROOT / "docs" / "tutorial.md", "python")), {})
+    assert (tmp_path / "trained.json").exists()
+
+
 def test_the_suite_page(cli, tmp_path):
     (tmp_path / "suite.toml").write_text(blocks(ROOT / "docs" / "suites.md", "toml")[0])
     assert cli("prove", "suite.toml")[0] == 0

@@ -1,6 +1,7 @@
 """The answer to a question, as the user gets it."""
 
 import dataclasses
+import html
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -79,6 +80,13 @@ class Verdict:
 
     def __repr__(self) -> str:
         return f"<Verdict: {self.question} {self.verdict}, by {self.method}>"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter. The classes keep MathJax away from names that have dollar signs."""
+        colour = {"proved": "#2e9e6f", "refuted": "#d9572b", "unknown": "#d4b106"}[self.verdict]
+        head, _, rest = html.escape(str(self)).partition("\n")
+        style = f"border-left: 4px solid {colour}; padding: 0.2em 0.8em; white-space: pre-wrap"
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}"><b>{head}</b>\n{rest}</div>'
 
     def to_json(self) -> dict[str, Any]:
         claim = self._claim

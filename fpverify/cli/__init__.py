@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from fpverify.cli import questions, suites, tools
+from fpverify.cli import questions, suites, sweeps, tools
 from fpverify.cli.terminal import Exit
 from fpverify.errors import InputError, LimitError, printable
 from fpverify.runtime.processes import allow_forking
@@ -28,7 +28,7 @@ def commands() -> None:
     """
 
 
-for _command in (*questions.COMMANDS, *tools.COMMANDS, *suites.COMMANDS):
+for _command in (*questions.COMMANDS, *tools.COMMANDS, *suites.COMMANDS, *sweeps.COMMANDS):
     commands.add_command(_command)
 
 
@@ -43,7 +43,7 @@ def execute(arguments: list[str]) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
-            with commands.make_context("fpverify", arguments) as context:
+            with commands.make_context("fpverify", list(arguments), obj=arguments) as context:
                 return int(commands.invoke(context) or 0)
     except click.exceptions.Exit as done:
         return done.exit_code

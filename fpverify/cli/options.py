@@ -1,13 +1,16 @@
 """Flags that several commands share."""
 
+import shlex
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+import fpverify
 from fpverify import limits
 from fpverify.arithmetic.formats import CHOICES, PRESETS, SETTINGS
+from fpverify.cli import terminal
 
 if TYPE_CHECKING:
     from fpverify.api import Resources
@@ -54,12 +57,12 @@ def other_settings(flags: Flags) -> dict[str, str]:
     return ({} if flags["other_like"] else settings(flags)) | settings(flags, "other_")
 
 
-def resources(command: F) -> F:
+def limited(timeout: float, json: bool = True) -> Callable[[F], F]:
     return together(
         click.option(
             "--timeout",
             type=float,
-            default=limits.DEFAULT_TIMEOUT,
+            default=timeout,
             show_default=True,
             metavar="SECONDS",
             help="Hard limit on time.",
@@ -71,8 +74,40 @@ def resources(command: F) -> F:
             metavar="SIZE",
             help="Hard limit on memory.",
         ),
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+        *[click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")] * json,
+    )
+
+
+def resources(command: F) -> F:
+    return limited(limits.DEFAULT_TIMEOUT)(command)
+
+
+def pool(command: F) -> F:
+    return together(
+        click.option(
+            "--jobs", type=int, metavar="N", help="Claims to run at a time.  [default: one for each core]"
+        ),
+        click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask cluster instead."),
     )(command)
+
+
+output = click.option("-o", "--output", required=True, metavar="FILE", help="Where to write it.")
+report = click.option("--report", metavar="FILE.html", help="Write a self-contained page with pictures.")
+
+
+def require_report(flags: Flags) -> None:
+    if flags["report"] is not None:
+        from fpverify.reports.pages import require_reports
+
+        require_reports()
+
+
+def write_report(result: Any, path: str | None) -> None:
+    """The page shows this very command line."""
+    if path is not None:
+        command = shlex.join(["fpverify", *click.get_current_context().obj])
+        with terminal.progress() as progress:
+            fpverify.write_report(result, path, command=command, progress=progress)
 
 
 class Clock:
@@ -111,6 +146,7 @@ def question(command: F) -> F:
         ),
         click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
         smtlib,
+        report,
         click.option("--replay", metavar="torch", help="Run the witness in PyTorch too."),
         click.option(
             "--counterexample", metavar="FILE", help="If weights are ranges, save a decoder that fails."

@@ -35,7 +35,10 @@ def _answer(
 ) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
     inputs = [flags.get(name) for name in ("model", "other", "dfa_file", "words_file")]
-    files.require_all_writable([flags["certificate"], flags["counterexample"], smtlib_file(flags)], inputs)
+    files.require_all_writable(
+        [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]], inputs
+    )
+    options.require_report(flags)
     decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
     parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay")}
     with terminal.progress() as progress:
@@ -54,6 +57,7 @@ def _answer(
                 f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
             )
     export(verdict, flags)
+    options.write_report(verdict, flags["report"])
     return terminal.Exit[verdict.verdict.upper()]
 
 

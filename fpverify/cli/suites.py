@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import fpverify
-from fpverify import files
+from fpverify import files, limits
 from fpverify.cli import options, terminal
 from fpverify.cli.questions import language_flags, read_language
 from fpverify.constructions import CONSTRUCTIONS
@@ -80,16 +80,17 @@ def _show_table(report: "Report") -> None:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
-@click.option("--jobs", type=int, metavar="N", help="Claims to run at a time.  [default: one for each core]")
+@options.pool
 @click.option(
     "--certificates",
-    default=".fpverify_cache",
+    default=limits.DEFAULT_CACHE,
     show_default=True,
     metavar="FOLDER",
     help="Where proofs are kept, to be re-checked rather than found again.",
 )
 @click.option("--no-certificates", is_flag=True, help="Neither read nor write them.")
 @click.option("--junit", metavar="FILE", help="Write a JUnit XML report.")
+@options.report
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def prove(
     paths: tuple[str, ...],
@@ -98,15 +99,21 @@ def prove(
     no_certificates: bool,
     junit: str | None,
     as_json: bool,
+    **flags: Any,
 ) -> int:
     """Run suites of claims: TOML files, or folders of them.
 
     Exits 0 if every claim is as expected, and 1 for a surprise, an unknown or an empty suite.
     """
-    files.require_all_writable([junit], paths)
+    files.require_all_writable([junit, flags["report"]], paths)
+    options.require_report(flags)
     with terminal.working(as_json) as progress:
         report = fpverify.prove(
-            paths, jobs=jobs, certificates=None if no_certificates else certificates, progress=progress
+            paths,
+            jobs=jobs,
+            certificates=None if no_certificates else certificates,
+            progress=progress,
+            scheduler=flags["scheduler"],
         )
     if junit is not None:
         files.write_text(junit, report.to_junit())
@@ -114,6 +121,7 @@ def prove(
         terminal.show(report, as_json)
     else:
         _show_table(report)
+    options.write_report(report, flags["report"])
     return (
         terminal.Exit.INTERNAL
         if any(claim.answer == "internal error" for claim in report.claims)

@@ -21,7 +21,9 @@ def polishing_time(claim: Claim, timeout: float) -> float:
     """How long to look for a smaller bound or a shorter witness once there is a verdict."""
     if claim.model.has_ranges:
         return min(timeout, 1)
-    share = min(timeout, 1200) / (2 if has_small_automaton(claim) else 20)
+    share = min(timeout, 1200) / (
+        2 if has_small_automaton(claim) else 3 if claim.question == "recognizes" else 20
+    )
     return max(share, min(timeout / 2, 2))
 
 

@@ -145,7 +145,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         ),
         (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
-        (claim.question in ("recognizes", "equivalent"), Task("search", search.needles(findings), 0.1, 0.5)),
+        (claim.question in ("recognizes", "equivalent"), Task("search", search.needles(findings), 0.15, 0.3)),
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (
             claim.up_to is not None and claim.steps != "all",

@@ -67,18 +67,22 @@ def loops(findings: Findings) -> Work:
 
 def needles(findings: Findings) -> Work:
     """Words c^i d c^j, for every i and j at growing scales. Below a witness, they find a shorter one."""
-    prober, scale = Prober(findings, "search"), 32
-    pairs, ends = list(itertools.permutations(range(min(prober.letters, 3)), 2)), np.empty((1, 0), np.intp)
-    while pairs and scale < 2 * min(_longest_useful(findings), _LONGEST_NEEDLE):
-        for c, d in pairs:
-            trunks = prober.trunks(plain := np.full(scale, c), [1])
-            for j in range(1, _NEAR_THE_END):
-                if (most := min(scale, _longest_useful(findings) - j - 1)) > 0:
-                    prober.along(plain, trunks, np.arange(1, most + 1), np.array([[d] + [c] * j]))
-                    yield 1
-        scale *= 4
+    prober, ends = Prober(findings, "search"), np.empty((1, 0), np.intp)
+    pairs = list(itertools.permutations(range(min(prober.letters, 3)), 2))
+    for scale in (32, 128, _LONGEST_NEEDLE):
+        if scale < _longest_useful(findings) <= _LONGEST_NEEDLE and findings.witness:
+            continue
+        trunks = {c: prober.trunks(np.full(scale, c), [1]) for c, _ in pairs}
+        for j, (c, d) in itertools.product(range(1, _NEAR_THE_END), pairs):
+            if (most := min(scale, _longest_useful(findings) - j - 1)) > 0:
+                prober.along(np.full(scale, c), trunks[c], np.arange(1, most + 1), np.array([[d] + [c] * j]))
+                yield 1
+        if scale >= _longest_useful(findings):
+            break
     for i in _spread_out(_LONGEST_NEEDLE):
         for c, d in pairs:
+            if findings.witness and _longest_useful(findings) > _LONGEST_NEEDLE:
+                return
             if i < (length := min(_longest_useful(findings), _LONGEST_NEEDLE)):
                 _scan(prober, np.where(np.arange(length) == i, d, c), [ends], (1,))
                 yield 1

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
+from fpverify.claims.claim import Claim
 from fpverify.errors import printable
 
 
@@ -20,6 +21,7 @@ class Outcome:
     seconds: float = 0.0
     reused: bool = False
     """Whether a saved certificate was checked, so that no search was needed."""
+    _claim: Claim | None = field(default=None, repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -39,7 +41,8 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         claims = [
-            {**vars(claim), "passed": claim.passed, "seconds": round(claim.seconds, 3)}
+            {key: value for key, value in vars(claim).items() if key != "_claim"}
+            | {"passed": claim.passed, "seconds": round(claim.seconds, 3)}
             for claim in self.claims
         ]
         return {"passed": self.passed, "claims": claims}

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,17 @@ from fpverify.api import read_word, simulate
 from fpverify.building import Order
 from fpverify.claims.certificate import read_certificate, statement
 from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Evidence
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import EvidenceError, InputError, InternalError, LimitError, quote
+from fpverify.limits import DEFAULT_CACHE
 from fpverify.model.words import parse_steps
 from fpverify.runtime import jobs
-from fpverify.runtime.asking import ask, cores
+from fpverify.runtime.asking import ask
+from fpverify.runtime.pools import Slot, require_pool, side_by_side
 from fpverify.runtime.supervisor import Limits, call
 from fpverify.suites.file import Task, find_suites, read_suite
 from fpverify.suites.results import Outcome, Report
-
-DEFAULT_CERTIFICATES = ".fpverify_cache"
 
 
 def _mismatch(expected: Any, found: Any, place: str) -> str | None:
@@ -48,55 +48,45 @@ def _surprise(task: Task, answer: str, result: dict[str, Any]) -> str | None:
     return _mismatch(task.entry.shows, result, "shows")
 
 
-def _saved(path: Path, claim: Claim, limits: Limits) -> Verdict | None:
-    """A saved certificate's verdict, checked again, if it is about exactly this claim. Its name is not trusted."""
-    with contextlib.suppress(InputError, EvidenceError, LimitError):
-        stated, verdict, evidence = read_certificate(files.read_json(path), files.real(path).parent)
-        asked = stated.but(dfa=None) if claim.question == "language" else stated
-        asked = asked.but(bound=None) if claim.bound is None and verdict == "proved" else asked
-        if statement(asked) == statement(claim):
-            return call(jobs.check, stated, verdict, evidence, limits=limits)
+Saved = tuple[Claim, str, Evidence]
+
+
+def _path(task: Task, folder: Path) -> Path:
+    """Where the task's certificate is kept. The name is not trusted."""
+    entry = task.entry
+    about = entry.model_dump(exclude={"name", "expect", "shows", "timeout", "memory"})
+    identity = about if isinstance(task.source, Order) else [statement(task.claim(task.source)), entry.engine]
+    return folder / f"{hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:32]}.json"
+
+
+def _load(task: Task, folder: Path | None) -> Saved | None:
+    with contextlib.suppress(InputError, EvidenceError):
+        if folder is not None and task.entry.question != "run":
+            path = _path(task, folder)
+            return read_certificate(files.read_json(path), files.real(path).parent)
     return None
 
 
-def _decide(
-    task: Task, claim: Claim, limits: Limits, certificates: Path | None, workers: int
-) -> tuple[Verdict, bool]:
-    """The verdict, and whether it came from a saved certificate."""
-    digest = hashlib.sha256(json.dumps([statement(claim), task.entry.engine]).encode()).hexdigest()
-    path = certificates and certificates / f"{digest[:32]}.json"
-    saved = _saved(path, claim, limits) if path else None
-    if saved is not None and not _surprise(task, saved.verdict, saved.to_json()):
-        return saved, True
-    verdict = ask(claim, task.entry.engine, limits, workers=workers)
-    if path and verdict.verdict != "unknown":
+def _keep(task: Task, folder: Path | None, verdict: Verdict | None) -> None:
+    if folder is not None and verdict is not None and verdict.verdict != "unknown":
         with contextlib.suppress(OSError, InputError):  # a folder that cannot be written only costs time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            verdict.save(path)
-    return verdict, False
+            folder.mkdir(parents=True, exist_ok=True)
+            verdict.save(_path(task, folder))
 
 
-def run_task(
-    task: Task, certificates: Path | None, workers: int = 2, cancelled: threading.Event | None = None
-) -> Outcome:
-    entry, began, reused = task.entry, time.monotonic(), False
-    limits = dataclasses.replace(task.limits, cancelled=cancelled)
-    result: dict[str, Any] = {}
-    try:
-        model = task.source.fill(limits).decoder._model if isinstance(task.source, Order) else task.source
-        if entry.question == "run":
-            run = simulate(model, read_word(entry.word or "", model), parse_steps(entry.steps), True, limits)
-            answer, result, text = "accepted" if run.accepted else "rejected", run.to_json(), str(run)
-        else:
-            verdict, reused = _decide(task, task.claim(model), limits, certificates, workers)
-            answer, result, text = verdict.verdict, verdict.to_json(), str(verdict)
-    except LimitError as error:
-        answer, text = "unknown", str(error)
-    except InputError as error:
-        answer, text = "not built" if isinstance(task.source, Order) else "not run", str(error)
-    except InternalError as error:
-        answer, text = "internal error", str(error)
-    seconds = time.monotonic() - began
+def _rechecked(saved: Saved, claim: Claim, limits: Limits) -> Verdict | None:
+    """A saved certificate's verdict, checked again, if it is about exactly this claim."""
+    stated, verdict, _ = saved
+    asked = stated.but(dfa=None) if claim.question == "language" else stated
+    asked = asked.but(bound=None) if claim.bound is None and verdict == "proved" else asked
+    with contextlib.suppress(InputError, EvidenceError, LimitError):
+        if statement(asked) == statement(claim):
+            return call(jobs.check, *saved, limits=limits)
+    return None
+
+
+def _outcome(task: Task, answer: str, text: str, result: dict[str, Any], **more: Any) -> Outcome:
+    entry = task.entry
     return Outcome(
         str(task.path),
         entry.name,
@@ -105,44 +95,78 @@ def run_task(
         _surprise(task, answer, result),
         text,
         result,
-        seconds,
-        reused,
+        **more,
     )
+
+
+def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict | None]:
+    """Also gives a verdict that is new. This touches no file, so any machine can do it."""
+    entry, began, reused = task.entry, time.monotonic(), False
+    limits = dataclasses.replace(task.limits, cancelled=slot.cancelled)
+    result: dict[str, Any] = {}
+    verdict = claim = None
+    try:
+        model = task.source.fill(limits).decoder._model if isinstance(task.source, Order) else task.source
+        if entry.question == "run":
+            run = simulate(model, read_word(entry.word or "", model), parse_steps(entry.steps), True, limits)
+            answer, result, text = "accepted" if run.accepted else "rejected", run.to_json(), str(run)
+        else:
+            claim = task.claim(model)
+            verdict = _rechecked(saved, claim, limits) if saved else None
+            if verdict is None or _surprise(task, verdict.verdict, verdict.to_json()):
+                verdict = ask(claim, entry.engine, limits, workers=slot.workers)
+            else:
+                reused = True
+            answer, result, text = verdict.verdict, verdict.to_json(), str(verdict)
+    except LimitError as error:
+        answer, text = "unknown", str(error)
+    except InputError as error:
+        answer, text = "not built" if isinstance(task.source, Order) else "not run", str(error)
+    except InternalError as error:
+        answer, text = "internal error", str(error)
+    outcome = _outcome(
+        task, answer, text, result, seconds=time.monotonic() - began, reused=reused, _claim=claim
+    )
+    return outcome, None if reused else verdict
+
+
+def run_task(task: Task, certificates: Path | None) -> Outcome:
+    outcome, verdict = _run(task, _load(task, certificates), Slot(2))
+    _keep(task, certificates, verdict)
+    return outcome
 
 
 def prove(
     paths: files.PathLike | Sequence[files.PathLike],
     *,
     jobs: int | None = None,
-    certificates: files.PathLike | None = DEFAULT_CERTIFICATES,
+    certificates: files.PathLike | None = DEFAULT_CACHE,
     progress: Callable[[str], None] | None = None,
+    scheduler: str | None = None,
 ) -> Report:
     """Run suite files, or folders of them, `jobs` claims at a time. `certificates` is where proofs are kept."""
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs is {jobs}, but it must be at least 1")
+    require_pool(jobs, scheduler)
     suites = {
         path: read_suite(path)
         for path in find_suites([paths] if isinstance(paths, str | os.PathLike) else paths)
     }
     tasks = [task for some in suites.values() for task in some]
-    jobs, folder, cancelled = (
-        jobs or cores(),
-        None if certificates is None else Path(certificates),
-        threading.Event(),
-    )
-    pool = ThreadPoolExecutor(jobs)
-    try:
-        workers = 2 if 2 * min(jobs, len(tasks)) <= cores() else 1
-        futures = [pool.submit(run_task, task, folder, workers, cancelled) for task in tasks]
-        for done, _ in enumerate(as_completed(futures), 1):
+    folder, outcomes = None if certificates is None else Path(certificates), {}
+    pieces = [functools.partial(_run, task, _load(task, folder)) for task in tasks]
+    with contextlib.closing(side_by_side(pieces, jobs, scheduler)) as finishing:
+        for number, found in finishing:
+            if isinstance(found, Exception):
+                found = (
+                    _outcome(tasks[number], "internal error", f"{type(found).__name__}: {found}", {}),
+                    None,
+                )
+            outcomes[number] = found[0]
+            _keep(tasks[number], folder, found[1])
             if progress:
-                progress(f"{done} of {len(tasks)} claims")
-    finally:
-        cancelled.set()
-        pool.shutdown(cancel_futures=True)
+                progress(f"{len(outcomes)} of {len(tasks)} claims")
     empty = [
         Outcome(str(path), "(the suite)", "claims", "empty", "the suite has no claims")
         for path, some in suites.items()
         if not some
     ]
-    return Report((*(future.result() for future in futures), *empty))
+    return Report((*(outcomes[number] for number in range(len(tasks))), *empty))

@@ -1,0 +1,129 @@
+"""The pictures that users ask for. Each gives a matplotlib figure, and writes it if it has a path."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from fpverify import api, extras, files, limits
+from fpverify.api import Resources, Source, WordLike
+from fpverify.claims.claim import Claim
+from fpverify.errors import InputError, LimitError, printable
+from fpverify.languages import dfa as dfas
+from fpverify.languages.dfa import Dfa
+from fpverify.pictures import series
+from fpverify.pictures.dot import as_dot
+from fpverify.runtime.supervisor import call
+from fpverify.sweeps.results import Sweep
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def require_drawable(path: files.PathLike | None, kinds: Sequence[str] = ("svg", "png")) -> str:
+    """The kind of file, by its ending. Fails before the work rather than after it."""
+    kind = "" if path is None else Path(path).suffix.lower().lstrip(".")
+    if path is not None and kind not in kinds:
+        raise InputError(
+            f"{printable(str(path))}: the name must end in {' or '.join(f'.{k}' for k in kinds)}"
+        )
+    files.require_all_writable([path], [])
+    if kind != "dot":
+        extras.require("matplotlib", "a picture")
+    return kind
+
+
+def _written(figure: "Figure", path: files.PathLike | None) -> "Figure":
+    from fpverify.pictures.charts import render
+
+    if path is not None:
+        files.write_bytes(path, render(figure, require_drawable(path)))
+    return figure
+
+
+def _along(
+    models: Source | Mapping[str, Source], word: WordLike, resources: Resources
+) -> tuple[dict[str, series.Series], str]:
+    allowed, found = api.resource_limits(resources), {}
+    for name, source in (models if isinstance(models, Mapping) else {"": models}).items():
+        model = api.model_of(source)
+        api.require_room(model, read := api.read_word(word, model), 1)
+        found[name] = call(series.along, model, read, limits=allowed, progress=resources.get("progress"))
+    if not found:
+        raise InputError("there is no model to draw")
+    return found, str(read)
+
+
+def plot_denominators(
+    models: Source | Mapping[str, Source],
+    word: WordLike,
+    path: files.PathLike | None = None,
+    **resources: Unpack[Resources],
+) -> "Figure":
+    """Each head's denominator along a word, with its stall or overflow. Several models go by name in a dict."""
+    require_drawable(path)
+    from fpverify.pictures import charts
+
+    found, text = _along(models, word, resources)
+    return _written(charts.denominators(found, f"Softmax denominators along {text}"), path)
+
+
+def plot_margin(
+    models: Source | Mapping[str, Source],
+    word: WordLike,
+    path: files.PathLike | None = None,
+    **resources: Unpack[Resources],
+) -> "Figure":
+    """By how much the accept tokens lead, for the prefixes of a word."""
+    require_drawable(path)
+    from fpverify.pictures import charts
+
+    found, text = _along(models, word, resources)
+    if not any(len(one.lengths) for one in found.values()):
+        raise InputError("a margin needs a word that is not empty and a model with an accept token")
+    return _written(charts.margins(found, f"Accept margin along {text}"), path)
+
+
+def plot_sweep(sweep: Sweep, path: files.PathLike | None = None) -> "Figure":
+    """The grid as a heat map."""
+    require_drawable(path)
+    from fpverify.pictures import charts
+
+    return _written(charts.heat_map(sweep._grid(), sweep.question), path)
+
+
+def target_of(claim: Claim) -> Dfa:
+    assert claim.target is not None
+    return Dfa.of(dfas.minimal(claim.target), claim.model.alphabet)
+
+
+def plot_dfa(
+    model: Source,
+    path: files.PathLike | None = None,
+    *,
+    regex: str | None = None,
+    words: Sequence[WordLike] | None = None,
+    dfa: Mapping[str, Any] | None = None,
+    **options: Unpack[api.Options],
+) -> "Figure | None":
+    """The DFA of the accepted language, beside that of a target if they differ. A `.dot` file gives no figure."""
+    kind, named = require_drawable(path, ("svg", "png", "dot")), {}
+    if (regex, words, dfa) != (None, None, None):
+        named["the target"] = target_of(api.recognition(api.model_of(model), regex, words, dfa).validated())
+    if (found := api.language(model, **options)).verdict != "proved":
+        raise LimitError(f"the decoder's language was not found: {found.reason}")
+    own = Dfa(**found.details["dfa"])
+    named = (
+        {"the decoder and the target": own}
+        if named.get("the target") == own
+        else {"the decoder": own} | named
+    )
+    if path is not None and kind == "dot":
+        files.write_text(path, as_dot(named))
+        return None
+    if (states := max(len(automaton.next) for automaton in named.values())) > limits.DRAWN_STATES:
+        raise InputError(
+            f"a DFA has {states:,} states, but at most {limits.DRAWN_STATES} can be drawn; use a .dot file"
+        )
+    from fpverify.pictures import drawing
+
+    return _written(drawing.automata(named), path)

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages for a verdict, a sweep or a suite."""

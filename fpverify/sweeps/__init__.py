@@ -1,0 +1,1 @@
+"""One question under every combination of some settings."""
