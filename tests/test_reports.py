@@ -101,13 +101,13 @@ def pictures(page):
 
 
 def test_a_questions_page(cli, visit, tmp_path):
-    (tmp_path / "m.json").write_text(json.dumps(example("contains-a") | {"alphabet": HOSTILE}))
-    assert cli("collapse", "m.json", "--format", "e4m3", "--report", "page.html")[0] == 1
+    (tmp_path / "m.json").write_text(json.dumps(example("majority") | {"alphabet": HOSTILE}))
+    assert cli("collapse", "m.json", "--report", "page.html")[0] == 1
     page = visit("page.html")
     text = page.inner_text("body")
     assert all(part in text for part in ("Lemma 5.3", "e4m3, rounding nearest-even", "Rests on:", HOSTILE[0]))
     assert page.inner_text(".badge") == "refuted"
-    assert page.inner_text(".parting th") == "layer 0: denominators"
+    assert page.inner_text(".parting th") == "layer 0: heads' results"
     assert len(set(page.locator(".parting td").all_inner_texts())) == 2
     denominators, margins = pictures(page)
     assert any("stalls at 16" in label for label in denominators) and "Accept margin" in margins

@@ -55,7 +55,13 @@ def enumeration(findings: Findings) -> Work:
         needed = findings.last_needed
         if needed is not None and findings.reach() >= needed:
             return
-        if findings.conclusion() and _words_up_to(claim.classes, _WHILE_POLISHING, needed)[0] != needed:
+        # Below a witness, every length that is proved right is worth stating, even if a gap remains.
+        worthwhile = findings.witness and most <= _WHILE_POLISHING / 8
+        if (
+            findings.conclusion()
+            and not worthwhile
+            and _words_up_to(claim.classes, _WHILE_POLISHING, needed)[0] != needed
+        ):
             return
         if needed is not None and _words_up_to(claim.classes, 8 * most, needed)[0] == needed:
             most *= 8

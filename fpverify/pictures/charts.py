@@ -91,6 +91,8 @@ def denominators(series: Mapping[str, Series], title: str) -> Figure:
             longest, sizes = max(longest, head.terms[-1]), [*sizes, *values[values > 0]]
     if longest > 200:
         _logarithmic(axes, "x")
+    else:
+        axes.locator_params("x", integer=True)
     if max(sizes) > 300 * min(sizes) and len(sizes) > 1:
         _logarithmic(axes, "y")
     if 0 < len(lines) <= _MOST_LABELS:
