@@ -1,6 +1,6 @@
 """The simulator against plain NumPy, its memory, the automaton's rate, and start-up.
 
-Usage: python benchmarks/kernels.py [simulator] [memory] [automaton] [start-up]
+Usage: python benchmarks/components.py [simulator] [memory] [automaton] [start-up]
 """
 
 import json
