@@ -128,7 +128,8 @@ class Stretches:
         own = stretch[asked]
         earlier = (stretch[:, None] < own) | (stretch[:, None] == own) & ~alone[own]
         visible = earlier & ((role[:, None] <= LETTER) | (role[asked] == GENERATED))
-        visible[asked, np.arange(len(asked))] = True
+        others, itself = visible.copy(), (asked, np.arange(len(asked)))
+        visible[itself] = True
         # Keys that are equal, as all of one token's are in the first layer, are worked out once.
         some, kind = distinct(keys, values)
 
@@ -144,7 +145,11 @@ class Stretches:
         terms = forward.terms(scores, maximum)
         term_hulls = by_stretch(terms)
         denominator = forward.denominator(self._total(term_hulls, own))
-        numerator = self._total(by_stretch(forward.products(terms, denominator, values[some, None])), own)
+        products = forward.products(terms, denominator, values[some, None])
+        # A hull lets the query's own product recur, but where all others are 0 the sum is that one alone.
+        lone = (within(products, point(0.0))[kind] | ~others[..., None, None]).all(axis=0)
+        alone_total = forward.inner.sum(products[kind[asked], itself[1]][None])
+        numerator = np.where(lone, alone_total, self._total(by_stretch(products), own))
         seen_values = hull(np.where(visible[..., None, None], values[:, None], NOTHING))
         count = np.array([*self.begins[1:], np.inf], float)[own, None, None]
         result = forward.as_average(

@@ -35,6 +35,14 @@ def horizons(claim: Claim) -> list[int]:
     return sorted(result)
 
 
+def _when_the_least_terms_overflow(claim: Claim) -> int | None:
+    """Pairwise and exact sums never stall, and rounding up keeps every term above 0."""
+    settings = [model.arithmetic.of_attention for model in claim.models]
+    if claim.question == "assumption" or any(a.sum == "sequential" or a.rounding != "up" for a in settings):
+        return None
+    return max(claim.first, *(4 * int(a.format.largest / a.format.least) for a in settings))
+
+
 def survey(claim: Claim, classes: Automaton, part: Saturation) -> Callable[[int], set[Observation]]:
     """One pass over the stretches gives the observations from each length on, past `part.first`."""
     runs = [Saturated(model, part, step_count(claim)) for model in claim.models]
@@ -82,7 +90,7 @@ def _lower(findings: Findings, part: Saturation) -> Work:
 def _halve(findings: Findings, part: Saturation) -> Work:
     """Bisect with whole proofs, where one pass over every length would have too many boxes."""
     failing, holding = findings.floor - 1, part.first
-    while holding - (failing := max(failing, findings.floor - 1)) > 1:
+    while holding - (failing := max(failing, findings.floor - 1)) > max(1, holding >> 16):
         first = min(holding - 1, max(failing + 1, math.isqrt(max(failing, 1) * holding)))
         holds = _offer(findings, dataclasses.replace(part, first=first))
         failing, holding = (failing, first) if holds else (first, holding)
@@ -91,6 +99,11 @@ def _halve(findings: Findings, part: Saturation) -> Work:
 
 def saturation(findings: Findings) -> Work:
     claim = findings.claim
+    if claim.question == "assumption" and _offer(findings, Saturation(0, [1])):
+        return
+    if (far := _when_the_least_terms_overflow(claim)) and _offer(findings, part := Saturation(far, [1])):
+        yield 1
+        yield from _halve(findings, part)
     folds = all(
         m.arithmetic.sum == "sequential" and len(m.layers) == 2 and not m.has_ranges for m in claim.models
     )
