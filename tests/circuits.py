@@ -1,10 +1,11 @@
 """Comparing an operation's encoding with a table, on every operand and with no constant folding.
 
-Tables are indexed like `reference.values_of`.
+Tables are indexed like `reference.values_of`, or like a sample of `values`.
 """
 
 import functools
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -36,13 +37,21 @@ def encode(name, settings, build, arity, lowered):
     return script, ops, operands, build(ops, *map(np.array, operands)).item()
 
 
-def circuit_differs(name, settings, build, table):
+def code_of(x, exponent, mantissa):
+    if not math.isfinite(x):
+        return (x < 0) << exponent + mantissa | (2**exponent - 1) << mantissa | (x != x)
+    lowest = 2 - 2 ** (exponent - 1)
+    power = max(math.frexp(x)[1] - 1, lowest) if x else lowest
+    size = (power - lowest << mantissa) + int(math.ldexp(abs(x), mantissa - power))
+    return (math.copysign(1, x) < 0) << exponent + mantissa | size
+
+
+def circuit_differs(name, settings, build, table, values=None):
     """Have Z3 bit-blast the FPSort term over free operands, then run those gates on all operands at once."""
     script, ops, operands, result = encode(name, settings, build, table.ndim, lowered=False)
-    (exponent, mantissa), values, wires = fields(name), values_of(name), {}
+    (exponent, mantissa), values, wires = fields(name), values or values_of(name), {}
     width = 1 + exponent + mantissa
-    codes = np.array([i // 2 | i % 2 << width - 1 for i in range(len(values) - 1)] + [2 ** (width - 1) - 1])
-    code_of = dict(zip(map(repr, values), codes))
+    codes = np.array([code_of(x, exponent, mantissa) for x in values])
 
     def from_wires(stem, cases):
         """A float made of Boolean inputs. A wire's value has one bit for each case."""
@@ -59,7 +68,7 @@ def circuit_differs(name, settings, build, table):
     ]
     got, want = (
         ops.write(result),
-        from_wires("r", np.array([code_of[repr(x)] for x in table.ravel().tolist()])),
+        from_wires("r", np.array([code_of(x, exponent, mantissa) for x in table.ravel().tolist()])),
     )
     lines = [*(f"(declare-const {wire} Bool)" for wire in wires), *script.lines]
     lines += [f"(assert (= {ops.write(x)} {bits}))" for x, bits in zip(operands, inputs)]

@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 import reference
 from circuits import circuit_differs, clauses_differ
-from helpers import equal
+from helpers import decide, equal, model_of
 from reference import ROUNDINGS, Reference, values_of
 
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers
 from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
+from fpverify.checker.check import check
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Evidence, Unrolling
+from fpverify.errors import LimitError
+from fpverify.smt.text import is_reliable
 
 BINARY = {
     "add": lambda ops, a, b: ops.add(a, b),
@@ -26,8 +31,8 @@ BINARY = {
 @functools.cache
 def oracle(operation, name, mode):
     values = values_of(name)
-    if operation == "exp":
-        return np.array([reference.apply("exp", name, mode, a) for a in values])
+    if operation in ("exp", "sqrt"):
+        return np.array([reference.apply(operation, name, mode, a) for a in values])
     if operation == "relu":
         return np.array([0.0 if a < 0 else a for a in values])
     if operation == "max":
@@ -60,7 +65,65 @@ def test_every_sum_of_two_through_a_wider_format(small_format, mode, settings):
     assert equal(
         Numbers(Arithmetic.parse(arithmetic)).sum(np.array(np.meshgrid(values, values, indexing="ij"))), table
     )
-    assert not circuit_differs(small_format, arithmetic, lambda ops, a, b: ops.sum(np.stack([a, b])), table)
+    if is_reliable(Format.parse(small_format)):
+        assert not circuit_differs(
+            small_format, arithmetic, lambda ops, a, b: ops.sum(np.stack([a, b])), table
+        )
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+def test_every_root(small_format, mode):
+    table, rounder = oracle("sqrt", small_format, mode), Rounder(Format.parse(small_format), mode)
+    assert equal(rounder.sqrt(np.array(values_of(small_format))), table)
+    assert not clauses_differ(small_format, {"rounding": mode}, lambda ops, x: ops.sqrt(x), table)
+    if is_reliable(rounder.format):
+        assert not circuit_differs(small_format, {"rounding": mode}, lambda ops, x: ops.sqrt(x), table)
+
+
+def through_float32(ops, x):
+    """x / 3 in float32, which then has to be rounded."""
+    wide = ops.under(Arithmetic.parse({"format": "float32", "rounding": ops.arithmetic.rounding}))
+    return ops.cast(wide.mul(wide.cast(x), wide.constant(1 / 3)))
+
+
+def extremes_of(target):
+    """Subnormals of every size, the ends of the range, and some values between."""
+    tiny = [bits for k in range(target.mantissa_bits + 1) for bits in (1 << k, (2 << k) - 1)]
+    some = np.random.default_rng(0).integers(2**target.bits, size=20)
+    sizes = from_bits(np.array([*tiny, *some]), target).tolist()
+    return [*sizes, *(-x for x in sizes[:8]), 0.0, 1.0, target.largest, math.inf]
+
+
+def differing_circuits(name, mode):
+    settings, values = {"format": name, "rounding": mode}, extremes_of(Format.parse(name))
+    cases = {key: (settings, BINARY[key], 2) for key in ("add", "mul", "div")}
+    cases |= {"sqrt": (settings, lambda ops, x: ops.sqrt(x), 1), "convert": (settings, through_float32, 1)}
+    if Format.parse(name).exponent_bits < 5:
+        fused = settings | {"products": "fused"}
+        cases["fused"] = (fused, lambda ops, a, b: ops.dot(a[..., None], b[..., None], a), 2)
+    for key, (arithmetic, build, arity) in cases.items():
+        table = build(Numbers(Arithmetic.parse(arithmetic)), *np.meshgrid(*[values] * arity, indexing="ij"))
+        if circuit_differs(name, arithmetic, build, table, values):
+            yield key
+
+
+@pytest.mark.parametrize(("name", "mode"), [*zip(("e2m3", "e3m5", "e4m9", "e5m17", "e6m23"), ROUNDINGS)])
+def test_circuits_at_the_longest_mantissa_that_is_trusted(name, mode):
+    assert list(differing_circuits(name, mode)) == []
+
+
+def test_z3_is_wrong_past_that_and_is_not_asked(monkeypatch):
+    data = {"version": 1, "alphabet": ["a"], "special": ["<eos>"], "accept": ["<eos>"], "layers": []}
+    data |= {"embedding": [[{"min": 0.04, "max": 0.045}], [0]], "final_norm": {"type": "rms", "epsilon": 0}}
+    data |= {"arithmetic": {"format": "e3m8"}, "unembedding": {"weight": [[0], [1]], "bias": [0.5, 0]}}
+    claim = Claim("recognizes", model_of(data), regex="aa", up_to=1)
+    assert "not reliable in e3m8" in decide(claim, "smt").reason
+    with pytest.raises(LimitError, match="not reliable"):
+        check(claim, "proved", Evidence([Unrolling(0, 1)]))
+    monkeypatch.setattr("fpverify.smt.text._require_reliable", lambda *_: None)
+    assert {"mul", "sqrt"} <= set(differing_circuits("e3m8", "nearest-even")), (
+        "a newer Z3 may have mended this"
+    )
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
@@ -85,6 +148,7 @@ def test_random_operands_of_wide_formats(name, mode):
         b[::2] = round_weights(a[::2] * random.choice([-1, 1, 2.0**-target.mantissa_bits / 2], 300), target)
     small = round_weights(random.normal(size=600) * 2.0 ** random.integers(-30, 7, 600), target)
     rounder = Rounder(target, mode)
+    assert equal(rounder.sqrt(a), [reference.apply("sqrt", name, mode, x) for x in a.tolist()])
     for operation in ("add", "mul", "div"):
         expected = [reference.apply(operation, name, mode, x, y) for x, y in zip(a.tolist(), b.tolist())]
         assert equal(getattr(rounder, operation)(a, b), expected)

@@ -45,7 +45,7 @@ def _error(mode: str) -> str:
     """x stands for an exact result. The allowance is rounded down, and the error away from zero."""
     scale = 0.5 if mode.startswith("nearest") else 1
     rounded = text.convert(text.convert("x", FLOAT16, F, mode), F, FLOAT16, mode)
-    relative = mul("x", _n(scale * 2.0**-F.mantissa_bits, FLOAT16), "down")
+    relative = mul("x", _n(scale * 2.0**-F.mantissa_bits, FLOAT16), FLOAT16, "down")
     allowance = text.greater(relative, _n(scale * F.least, FLOAT16))
     errors = (add(a, f"(fp.neg {b})", FLOAT16, "up") for a, b in (("x", rounded), (rounded, "x")))
     return all_of(f"(fp.leq {error} {allowance})" for error in errors)
@@ -76,8 +76,8 @@ def entries() -> Iterator[tuple[str, Query, str]]:
         )
 
     yield monotone("addition", [], lambda x, mode: add(x, "c", F, mode))
-    yield monotone("positive-multiple", [positive], lambda x, mode: mul(x, "c", mode))
-    yield monotone("positive-quotient", [positive], lambda x, mode: div(x, "c", mode))
+    yield monotone("positive-multiple", [positive], lambda x, mode: mul(x, "c", F, mode))
+    yield monotone("positive-quotient", [positive], lambda x, mode: div(x, "c", F, mode))
     yield monotone("narrowing", [], lambda x, mode: text.convert(x, FLOAT16, F, mode), FLOAT16)
     yield "exp-monotone", *_exp_is_monotone()
     title, premises = (
@@ -86,7 +86,7 @@ def entries() -> Iterator[tuple[str, Query, str]]:
     )
     yield (
         "denominator-antitone",
-        *_lemma(title, "a b c", premises, lambda m: _ordered(div("c", "b", m), div("c", "a", m))),
+        *_lemma(title, "a b c", premises, lambda m: _ordered(div("c", "b", F, m), div("c", "a", F, m))),
     )
     title = "adding zero changes nothing, so hidden positions can be zeros"
     yield (
@@ -116,19 +116,21 @@ def entries() -> Iterator[tuple[str, Query, str]]:
             "a b",
             premises,
             lambda m: (
-                f"(and (fp.leq a {add('a', 'b', F, m)}) {_ordered(div('a', add('a', 'b', F, m), m), one)})"
+                f"(and (fp.leq a {add('a', 'b', F, m)}) {_ordered(div('a', add('a', 'b', F, m), F, m), one)})"
             ),
         ),
     )
     title, premises = "a finite term over inf, times a finite value, is 0", [is_finite("e"), is_finite("v")]
     yield (
         "weight-vanishes",
-        *_lemma(title, "e v", premises, lambda m: f"(fp.isZero {mul(div('e', infinity, m), 'v', m)})"),
+        *_lemma(title, "e v", premises, lambda m: f"(fp.isZero {mul(div('e', infinity, F, m), 'v', F, m)})"),
     )
     title = "NaN passes through any weight and any sum"
     yield (
         "nan-spreads",
-        *_lemma(title, "x w s", ["(fp.isNaN x)"], lambda m: f"(fp.isNaN {add('s', mul('w', 'x', m), F, m)})"),
+        *_lemma(
+            title, "x w s", ["(fp.isNaN x)"], lambda m: f"(fp.isNaN {add('s', mul('w', 'x', F, m), F, m)})"
+        ),
     )
     even = text.any_of(f"(= d {_n(d)})" for d in (-4, -2, 2, 4))
     title = "inside a binade, addition commutes with a shift by an even number of ulps"

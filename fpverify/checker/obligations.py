@@ -31,6 +31,8 @@ class Variables:
 def overflow(arithmetic: Arithmetic, place: str, terms: Array, values: Array) -> Iterator[Query]:
     """The steps of the overflow argument for a head whose late terms and whose values lie in these boxes."""
     base, wide, mode = arithmetic.format, arithmetic.accumulator, arithmetic.rounding
+    if arithmetic.fused or arithmetic.division != "quotient" or not all(map(text.is_reliable, (base, wide))):
+        return  # the bounds that the checker re-executes stand alone
     infinity, least = text.literal(np.inf, base), float(terms["low"])
 
     def overflowed(partial: str) -> str:
@@ -50,13 +52,13 @@ def overflow(arithmetic: Arithmetic, place: str, terms: Array, values: Array) ->
         declare = Variables()
         term, value = declare("term", base), declare("value", base)
         premises = [text.inside(term, box(0, base.largest), base), text.inside(value, values, base)]
-        product = text.mul(text.div(term, infinity, mode), value, mode)
+        product = text.mul(text.div(term, infinity, base, mode), value, base, mode)
         allowed = text.inside(product, box(0, 0, ~is_finite(values)), base)
         yield declare.claim(f"{place}: a term over inf, times a value, vanishes", premises, allowed)
     else:
         declare = Variables()
         numerator = declare("numerator", base)
-        quotient = text.div(numerator, infinity, mode)
+        quotient = text.div(numerator, infinity, base, mode)
         yield declare.claim(
             "a finite numerator over inf is 0", [text.is_finite(numerator)], f"(fp.isZero {quotient})"
         )
@@ -110,8 +112,4 @@ def _write(operation: str, operands: list[str], target: Format, arithmetic: Arit
     a, b = operands
     if operation == "max":
         return text.greater(a, b)
-    return (
-        text.add(a, b, target, mode)
-        if operation == "add"
-        else {"mul": text.mul, "div": text.div}[operation](a, b, mode)
-    )
+    return {"add": text.add, "mul": text.mul, "div": text.div}[operation](a, b, target, mode)

@@ -115,8 +115,6 @@ class Saturated:
     def obligations(self) -> Iterator[Query]:
         """For each head that overflows: it gets there, stays there, and then gives what its box says."""
         depth, arithmetic = len(self.model.layers), self.model.arithmetic.of_attention
-        if arithmetic.fused or arithmetic.division != "quotient":
-            return
         for layer, bounds in enumerate(self.survey.layers, depth - len(self.survey.layers)):
             for head in np.flatnonzero((bounds.denominator["low"] == np.inf).all(axis=0)).tolist():
                 terms, values = hull(bounds.terms[:, head]), hull(hull(bounds.values[:, head]))

@@ -201,7 +201,9 @@ class Terms(Operations):
     def sum(self, terms: Array) -> Array:
         order, base, wide = self.arithmetic.sum, self.arithmetic.format, self.arithmetic.accumulator
         if order == "exact":
-            wide = text.exact_format(base.of_products if self.arithmetic.fused else base, len(terms))
+            wide = text.exact_format(
+                text.reliable(base.of_products) if self.arithmetic.fused else base, len(terms)
+            )
 
         def total(*column: Value) -> Value:
             if all(map(is_constant, column)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array
 from fpverify.arithmetic.formats import Format
+from fpverify.errors import LimitError
 
 MODES = {"nearest-even": "RNE", "nearest-away": "RNA", "up": "RTP", "down": "RTN", "zero": "RTZ"}
 
@@ -81,8 +82,30 @@ def cases(options: Sequence[tuple[str, str]]) -> str:
     return result
 
 
+def is_reliable(target: Format) -> bool:
+    """Z3 normalises subnormals in too few exponent bits, and gets wrong results if the mantissa is much longer."""
+    return target.mantissa_bits <= target.bias + 2
+
+
+def reliable(target: Format) -> Format:
+    """The format with as many more exponent bits as that takes."""
+    return target if is_reliable(target) else reliable(Format(target.exponent_bits + 1, target.mantissa_bits))
+
+
+def _require_reliable(target: Format, tested_bits: int = 0) -> None:
+    """Up to `tested_bits`, the operation has been compared with MPFR on every operand."""
+    if not is_reliable(target) and target.bits > tested_bits:
+        raise LimitError(
+            f"Z3's circuits are not reliable in {target}, whose exponent is too short for its mantissa"
+        )
+
+
 def convert(x: str, source: Format, target: Format, mode: str) -> str:
-    return x if source == target else f"((_ to_fp {_fields(target)}) {MODES[mode]} {x})"
+    if source == target:
+        return x
+    _require_reliable(source)
+    _require_reliable(target)
+    return f"((_ to_fp {_fields(target)}) {MODES[mode]} {x})"
 
 
 def add(a: str, b: str, target: Format, mode: str) -> str:
@@ -90,6 +113,7 @@ def add(a: str, b: str, target: Format, mode: str) -> str:
 
     There the sum is taken with more than twice the precision, where rounding twice equals rounding once.
     """
+    _require_reliable(target, 8)
     if target.exponent_bits <= target.mantissa_bits + 1:
         return f"(fp.add {MODES[mode]} {a} {b})"
     wide = Format(target.exponent_bits, max(2 * target.mantissa_bits + 2, target.exponent_bits))
@@ -97,15 +121,18 @@ def add(a: str, b: str, target: Format, mode: str) -> str:
     return convert(total, wide, target, mode)
 
 
-def mul(a: str, b: str, mode: str) -> str:
+def mul(a: str, b: str, target: Format, mode: str) -> str:
+    _require_reliable(target, 8)
     return f"(fp.mul {MODES[mode]} {a} {b})"
 
 
-def div(a: str, b: str, mode: str) -> str:
+def div(a: str, b: str, target: Format, mode: str) -> str:
+    _require_reliable(target, 8)
     return f"(fp.div {MODES[mode]} {a} {b})"
 
 
-def sqrt(x: str, mode: str) -> str:
+def sqrt(x: str, target: Format, mode: str) -> str:
+    _require_reliable(target)
     return f"(fp.sqrt {MODES[mode]} {x})"
 
 
@@ -126,7 +153,7 @@ def exact_format(target: Format, count: int) -> Format:
     """A format in which any `count` values of `target` add without rounding."""
     spare = count.bit_length()
     exponent_bits = max(target.exponent_bits + 1, (target.bias + spare + 1).bit_length() + 1)
-    return Format(exponent_bits, max(exponent_bits, 2 * target.bias + target.mantissa_bits + spare))
+    return reliable(Format(exponent_bits, max(exponent_bits, 2 * target.bias + target.mantissa_bits + spare)))
 
 
 def inside(x: str, bounds: Array, target: Format) -> str:

@@ -103,7 +103,7 @@ class Values:
             table = compute(*(x.values[:, None], y.values[None])[: len(operands)])
             result = ladders.apply(self.script, target, table, x, y)
         else:
-            possible = np.unique(compute(*np.ix_(*known))) if compute and few else None
+            possible = np.unique(compute(*np.ix_(*known))) + 0.0 if compute and few else None
             single = possible is not None and len(possible) == 1
             name = "" if single else self.script.define(text.sort(target), write(*map(self.write, operands)))
             result = Float(target, name, possible)
@@ -129,20 +129,20 @@ class Values:
 
     def mul(self, x: Value, y: Value) -> Value:
         return self._apply(
-            "mul", self.format, self._rounder.mul, lambda a, b: text.mul(a, b, self.mode), x, y
+            "mul", self.format, self._rounder.mul, lambda a, b: text.mul(a, b, self.format, self.mode), x, y
         )
 
     def div(self, x: Value, y: Value) -> Value:
         return self._apply(
-            "div", self.format, self._rounder.div, lambda a, b: text.div(a, b, self.mode), x, y
+            "div", self.format, self._rounder.div, lambda a, b: text.div(a, b, self.format, self.mode), x, y
         )
 
     def exact_product(self, x: Value, y: Value) -> Value:
-        source, target = self.format, self.format.of_products
+        source, target = self.format, text.reliable(self.format.of_products)
 
         def write(*operands: str) -> str:
             a, b = (text.convert(operand, source, target, self.mode) for operand in operands)
-            return text.mul(a, b, self.mode)
+            return text.mul(a, b, target, self.mode)
 
         return self._apply("product", target, np.multiply, write, x, y)
 
@@ -160,7 +160,9 @@ class Values:
         return self._apply("fused", target, Rounder(target, mode, fused=True).add, write, partial, term)
 
     def sqrt(self, x: Value) -> Value:
-        return self._apply("sqrt", self.format, self._rounder.sqrt, lambda a: text.sqrt(a, self.mode), x)
+        return self._apply(
+            "sqrt", self.format, self._rounder.sqrt, lambda a: text.sqrt(a, self.format, self.mode), x
+        )
 
     def relu(self, x: Value) -> Value:
         return self._apply(
