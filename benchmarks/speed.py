@@ -6,8 +6,8 @@ Needs the `bench` extra. The claim is that all words of one length that end alik
 Markdown, and exits 1 if two verdicts differ or a process fails.
 
 The peers use one core each, so they run side by side and are charged only their CPU time. fpverify then runs
-alone and is charged wall-clock time. The peers take most of an hour; `--peers` keeps their results in a file,
-from which a later run on the same machine goes on.
+alone and is charged wall-clock time. The peers take about 95 minutes of CPU time; `--peers` keeps their
+results in a file, from which a later run on the same machine goes on.
 """
 
 import argparse
@@ -168,8 +168,9 @@ def main():
         peers = run_peers(chosen, limit, arguments.peers)
         print(f"| layers | width | format | length | claim | {' | '.join(CONTENDERS)} |")
         print("|---" * (5 + len(CONTENDERS)) + "|")
-        for instance in chosen:
-            answers = {engine: run_ours(engine, instance, limit) for engine in OURS}
+        idle, automatic = start_up(folder), [run_ours("auto", instance, limit) for instance in chosen]
+        for instance, auto in zip(chosen, automatic):
+            answers = {"auto": auto, "smt": run_ours("smt", instance, limit)}
             answers |= {peer: peers[instance.key(peer, limit)] for peer in PEERS}
             verdicts = {verdict for verdict, _ in answers.values()} - {None}
             sound &= len(verdicts) <= 1 and "failed" not in verdicts
@@ -177,7 +178,7 @@ def main():
             cells = " | ".join(f"{seconds:.2f}" if verdict else "–" for verdict, seconds in answers.values())
             print(f"| {instance.title} | {' and '.join(sorted(verdicts)) or 'open'} | {cells} |", flush=True)
         print()
-        summarise(results, limit, start_up(folder))
+        summarise(results, limit, idle)
     if arguments.plot:
         plot(results, limit, arguments.plot)
     return int(not sound)

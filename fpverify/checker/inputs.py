@@ -9,7 +9,7 @@ from fpverify.arithmetic.arrays import Array
 from fpverify.checker.audit import letter_tokens, names
 from fpverify.claims.claim import Claim, Output
 from fpverify.languages import dfa
-from fpverify.languages.automaton import NONE, Automaton, product, reachable, trim
+from fpverify.languages.automaton import NONE, Automaton, product, trim
 from fpverify.model.decoder import Model
 
 
@@ -51,8 +51,11 @@ class Inputs:
         return Inputs(Automaton(next_states, label, starts), token, phase, opening, len(tail))
 
     def words(self, refined: Automaton, kept: Array) -> Automaton:
-        """The words of a refinement of this automaton whose inputs end in a kept state."""
-        return reachable(trim(self._letters(refined, kept)))
+        """The words of a refinement of this automaton whose inputs end in a kept state.
+
+        If every state of the refinement can be reached, so can every state of the result.
+        """
+        return trim(self._letters(refined, kept))
 
     def numbered_words(self, refined: Automaton, kept: Array) -> Automaton:
         """The same, with the states in the order by which certificates list their boxes."""

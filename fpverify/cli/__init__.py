@@ -70,6 +70,7 @@ def execute(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices in floating point
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     allow_forking()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):

@@ -124,9 +124,18 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
     deep, enumerating = max(len(m.layers) for m in claim.models) > 1, seconds_to_finish(claim)
     # One step of these cannot be interrupted, so they wait for about as long as it will take.
     invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
+    automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
     solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
     table = [
-        (outputs, Task("enumeration", enumeration(findings), 0.0, min(2, 0.05 + enumerating / 30))),
+        (
+            outputs,
+            Task(
+                "enumeration",
+                enumeration(findings),
+                0.07 * (0.1 < enumerating < 60),
+                min(2, 0.05 + enumerating / 30),
+            ),
+        ),
         (pumps, Task("pumping", pumping(findings), 0.01, 0.4)),
         (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
         (
@@ -141,7 +150,9 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         (not outputs, Task("search", search.bad_scores(findings), 0.01)),
         (
             exploration.applies(claim),
-            Task("automaton", automaton(findings), 0.05, 0.02 if has_small_automaton(claim) else 0.5),
+            Task(
+                "automaton", automaton(findings), automaton_delay, 0.02 if has_small_automaton(claim) else 0.5
+            ),
         ),
         (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
@@ -320,7 +331,8 @@ class Decision:
         """Lemma 5.3 is stated under the assumption, so its verdict says whether that holds."""
         asked = self.findings.claim
         steps: Steps = asked.steps if isinstance(asked.steps, int) else "all"
-        deadline = min(self.findings.deadline, time.monotonic() + _SIDE_QUESTION_SECONDS)
+        seconds = _SIDE_QUESTION_SECONDS / (1 if asked.up_to is None else 5)
+        deadline = min(self.findings.deadline, time.monotonic() + seconds)
         claim = Claim("assumption", asked.model, steps=steps, over="reachable")
         if asked.model.positions_end:
             claim = claim.but(steps=asked.steps).validated()

@@ -151,21 +151,9 @@ def trim(base: Automaton) -> Automaton:
         sources = predecessors.of(frontier)[1]
         frontier = _unique(sources[~alive[sources]])
         alive[frontier] = True
-    return _keep(base, alive)
-
-
-def reachable(base: Automaton) -> Automaton:
-    """Drop the states that no start leads to."""
-    seen = np.zeros(len(base), bool)
-    for states in levels(base):
-        seen[states] = True
-    return base if seen.all() else _keep(base, seen)
-
-
-def _keep(base: Automaton, kept: Array) -> Automaton:
     number = np.full(len(base) + 1, NONE, np.int32)
-    number[:-1][kept] = np.arange(np.count_nonzero(kept))
-    return Automaton(number[base.next[kept]], base.label[kept], number[base.starts[kept[base.starts]]])
+    number[:-1][alive] = np.arange(np.count_nonzero(alive))
+    return Automaton(number[base.next[alive]], base.label[alive], number[base.starts[alive[base.starts]]])
 
 
 def _unique(states: Array) -> Array:
