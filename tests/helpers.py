@@ -8,8 +8,8 @@ import numpy as np
 from reference import ROUNDINGS, fields
 
 import fpverify
+from fpverify.engines.decision import Decision
 from fpverify.engines.findings import Findings
-from fpverify.engines.portfolio import Decision
 from fpverify.model.file import read_model
 
 DATA = Path(__file__).parent / "data"

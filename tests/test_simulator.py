@@ -52,6 +52,12 @@ def test_shortcuts_along_runs_match_the_plain_pass(seed):
     assert equal(Batch.along(trunk, np.array([trunk.length])).logits(), plain)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_many_sums_side_by_side_match_the_plain_pass(seed, monkeypatch):
+    monkeypatch.setattr("fpverify.simulator.prefix._MANY_SUMS", 0)
+    assert_simulates(random_model(seed, FORMATS, depths=(2,), sum="sequential"), seed)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_skipping_to_the_fixed_point_matches_writing_the_word_out(seed):
     model = model_of(random_model(seed, ("e4m3", "e3m5"), depths=(1, 2), sum="sequential"))

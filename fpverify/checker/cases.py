@@ -17,7 +17,7 @@ from fpverify.arithmetic.rounding import quiet, round_weights
 from fpverify.checker import audit
 from fpverify.checker.audit import Audit
 from fpverify.checker.boxes import BoxForward
-from fpverify.checker.exploration import MOST_STATES, empty_input
+from fpverify.checker.exploration import empty_input
 from fpverify.checker.extremes import Extremes
 from fpverify.checker.first_layer import edge_results
 from fpverify.checker.heads import Head
@@ -28,6 +28,9 @@ from fpverify.claims.evidence import Cases
 from fpverify.errors import EvidenceError
 from fpverify.languages.automaton import Automaton, merge, trim
 from fpverify.simulator.trunk import Simulator, simulator
+
+MOST_STATES = 2**27
+"""For one final denominator of the first layer."""
 
 _FOR_A_SET, _FOR_ONE = (6, 2**12), (2**8, 2**18)
 """Groups of maxima, and boxes to split, for several last vectors and for a single one."""

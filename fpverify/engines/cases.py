@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fpverify.checker.cases import audit_cases, work_through
-from fpverify.checker.exploration import MOST_STATES
+from fpverify.checker.cases import MOST_STATES, audit_cases, work_through
 from fpverify.claims.evidence import Cases
 from fpverify.engines.findings import Findings, Work
 from fpverify.engines.partitions import denominators
@@ -15,7 +14,7 @@ from fpverify.languages.automaton import Automaton
 from fpverify.languages.paths import Paths
 from fpverify.model.words import spell
 
-_BYTES_PER_STATE = 128
+_BYTES_PER_STATE = 100
 _LONGEST_SAMPLE = 1024
 
 

@@ -1,38 +1,34 @@
-"""Which engines take a claim, how they share the time, and how their evidence becomes a verdict."""
+"""Which engines take a claim, and how they share the time."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from fpverify.checker import cases, exploration
-from fpverify.checker.check import check, outside
+from fpverify.checker.check import outside
 from fpverify.checker.export import operations
-from fpverify.checker.parts import establish, identical
+from fpverify.checker.parts import identical
 from fpverify.checker.scope import out_of_scope
-from fpverify.claims.claim import Claim, Output
+from fpverify.claims.claim import Output
 from fpverify.claims.evidence import Identity
-from fpverify.claims.verdict import Verdict
 from fpverify.engines import search, solving, weights
 from fpverify.engines.automaton import automaton
 from fpverify.engines.cases import by_cases
-from fpverify.engines.causes import cause
 from fpverify.engines.enumeration import enumeration, seconds_to_finish
-from fpverify.engines.findings import Conclusion, Findings, Work
+from fpverify.engines.findings import Findings, Work
 from fpverify.engines.invariants import invariants
 from fpverify.engines.learning import Learner
-from fpverify.engines.planning import NAMES, has_small_automaton, polishing_time
+from fpverify.engines.planning import NAMES, has_small_automaton
 from fpverify.engines.probe import Letters
 from fpverify.engines.pumping import pumping
 from fpverify.engines.saturation import saturation
 from fpverify.engines.vectors import vectors
-from fpverify.errors import EvidenceError, InternalError, LimitError
+from fpverify.errors import LimitError
 from fpverify.languages import dfa
-from fpverify.model.words import Steps, indices
+from fpverify.model.words import indices
 
-_SIDE_QUESTION_SECONDS = 1.0
-_PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
+PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
 
 
 @dataclass
@@ -228,118 +224,7 @@ def _sample_weights(findings: Findings) -> Work:
     """Look for a failing decoder among the corners and random points of the ranges, a little longer each time."""
     for number, values in enumerate(weights.samples(findings.claim.model)):
         inner = weights.narrowed(findings, values, 0.1 * (1 + number / 8))
-        refuters = [task for task in tasks(inner, "auto") if task.name not in _PROVERS]
+        refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
         yield from run(inner, refuters, polish=0)
         if weights.adopt(findings, inner, values):
             return
-
-
-def _checked(conclusion: Conclusion, engine: str) -> Verdict:
-    try:
-        verdict = check(conclusion.claim, conclusion.verdict, conclusion.evidence)
-    except EvidenceError as error:
-        raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
-    return verdict._with(method="smt" if engine == "smt" else conclusion.engine or verdict.method)
-
-
-class Decision:
-    """Decides one claim. `publish` is given each better verdict, all of them checked, as time may run out."""
-
-    def __init__(self, findings: Findings, engine: str, publish: Callable[[Verdict], None]) -> None:
-        self.findings, self.engine, self.publish = findings, engine, publish
-        self.polish = polishing_time(findings.claim, findings.seconds_left)
-        claim = findings.claim
-        self.verdict = Verdict(
-            "unknown", claim, assumption="unknown" if claim.question == "collapse" else None
-        )
-        self._conclusion: Conclusion | None = None
-        self._cause: tuple[object, object] = None, None
-        self._next_check = time.monotonic() + 0.5
-
-    def decide(self, lane: str = "all") -> Verdict:
-        """Of two workers, the `first` goes on to favour refutations and the `second` favours proofs."""
-        findings, began = self.findings, time.monotonic()
-        chosen = tasks(findings, self.engine)
-        for task in chosen:
-            if lane != "all" and (task.name in _PROVERS) == (lane == "first"):
-                task.shared_from = 0.3 if lane == "first" else 0.05
-        if not chosen and not findings.limits:
-            findings.limits[self.engine] = "it does not apply to this question, arithmetic or number of steps"
-        side_question = self.verdict.assumption is not None and lane != "second"
-        for _ in run(findings, chosen, self.polish):
-            if time.monotonic() > self._next_check:
-                self._update()
-            if side_question and time.monotonic() > began + 1:
-                side_question = False
-                self._assumption()
-        self._update()
-        if side_question:
-            self._assumption()
-        return self.verdict
-
-    def _update(self) -> None:
-        """Check what is new. Checking costs time too, so it waits in proportion."""
-        findings, began = self.findings, time.monotonic()
-        conclusion, assumption = findings.conclusion(), self.verdict.assumption
-        try:
-            if conclusion and conclusion[:3] != (self._conclusion or ())[:3]:
-                findings.report("checking the evidence")
-                self.verdict = _checked(conclusion, self.engine)._with(assumption=assumption)
-                self._conclusion = conclusion
-                self._explain()
-            elif self.verdict.verdict == "unknown":
-                self._progress()
-        except (LimitError, MemoryError) as error:
-            findings.limits["checker"] = (
-                str(error) if isinstance(error, LimitError) else "it ran out of memory"
-            )
-        if self.verdict.verdict == "unknown":
-            reasons = "; ".join(f"{name}: {why}" for name, why in findings.limits.items())
-            self.verdict = self.verdict._with(reason=reasons or None)
-        self.publish(self.verdict)
-        self._next_check = time.monotonic() + max(0.25, 3 * (time.monotonic() - began))
-
-    def _explain(self) -> None:
-        verdict = self.verdict
-        if (verdict.question, verdict.verdict) == (
-            "recognizes",
-            "refuted",
-        ) and not verdict._claim.model.has_ranges:
-            if self._cause[0] != verdict.words:
-                self.publish(verdict)
-                self._cause = verdict.words, cause(verdict)
-            self.verdict = verdict._with(details=verdict.details | {"cause": self._cause[1]})
-
-    def _progress(self) -> None:
-        """What an `unknown` can still say: lengths that are proved, or bounds that are refuted."""
-        findings, claim = self.findings, self.findings.claim
-        try:
-            if findings.seeks_bound:
-                floor = findings.floor
-                if floor > self.verdict.details.get("bound_at_least", 1):
-                    check(claim.but(bound=floor - 1), "refuted", findings.pair_evidence())
-                    self.verdict = self.verdict._with(details={"bound_at_least": floor})
-            elif (reach := findings.reach()) > (
-                claim.first - 1 if self.verdict.checked_up_to is None else self.verdict.checked_up_to
-            ):
-                establish(claim, findings.cover(claim.first), int(reach))
-                self.verdict = self.verdict._with(checked_up_to=int(reach))
-        except EvidenceError as error:
-            raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
-
-    def _assumption(self) -> None:
-        """Lemma 5.3 is stated under the assumption, so its verdict says whether that holds."""
-        asked = self.findings.claim
-        steps: Steps = asked.steps if isinstance(asked.steps, int) else "all"
-        seconds = _SIDE_QUESTION_SECONDS / (1 if asked.up_to is None else 5)
-        deadline = min(self.findings.deadline, time.monotonic() + seconds)
-        claim = Claim("assumption", asked.model, steps=steps, over="reachable")
-        if asked.model.positions_end:
-            claim = claim.but(steps=asked.steps).validated()
-        side = Findings(claim, self.findings.memory, deadline)
-        for _ in run(side, tasks(side, "auto"), polish=0):
-            pass
-        if conclusion := side.conclusion():
-            holds = _checked(conclusion, "auto").verdict == "proved"
-            self.verdict = self.verdict._with(assumption="holds" if holds else "fails")
-            self.publish(self.verdict)

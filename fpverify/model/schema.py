@@ -92,7 +92,7 @@ class LayerEntry(Record):
     ffn_norm: NormEntry | None = None
 
 
-class _Arithmetic(Record):
+class Settings(Record):
     format: str | None = None
     rounding: str | None = None
     sum: str | None = None
@@ -113,7 +113,7 @@ class ModelFile(Record):
     start: str | None = None
     separator: str | None = None
     accept: list[str]
-    arithmetic: _Arithmetic
+    arithmetic: Settings
     embedding: Matrix
     positions: Any = None
     layers: list[LayerEntry]

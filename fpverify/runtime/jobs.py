@@ -35,8 +35,8 @@ def with_models(verdict: Verdict, asked: Claim) -> Verdict:
 
 def decide(channel: Channel, claim: Claim, engine: str, lane: str) -> Verdict:
     """Verdicts travel without the models, which may be large; `with_models` puts those back."""
+    from fpverify.engines.decision import Decision
     from fpverify.engines.findings import Findings
-    from fpverify.engines.portfolio import Decision
 
     findings = Findings(claim, channel.memory, channel.deadline, channel.report)
     decision = Decision(findings, engine, lambda verdict: channel.publish(_without_models(verdict)))

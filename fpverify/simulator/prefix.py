@@ -13,6 +13,8 @@ from fpverify.arithmetic import sums
 from fpverify.arithmetic.arrays import Array, distinct, flat, same
 from fpverify.arithmetic.formats import Arithmetic
 
+_MANY_SUMS = 2**10
+
 
 class Prefixes:
     """A sequence of item numbers, with items numbered in order of first appearance.
@@ -49,7 +51,13 @@ class Prefixes:
             live = np.flatnonzero(last_cut > first)
             rows = order[slice(*np.searchsorted(sorted_cuts, [first, end], side="right"))]
             slot, offset = np.searchsorted(live, lane[rows]), cut[rows] - first
-            terms = table[self.items[first : first + period if period else end, None], live]
+            items = self.items[first : first + period if period else end]
+            if not period and running.size > _MANY_SUMS and len(table) <= len(items):
+                result[rows], running[live] = self._stepped(
+                    running[live], table[:, live], items, slot, offset
+                )
+                continue
+            terms = table[items[:, None], live]
             if period:
                 slot = np.concatenate([slot, np.arange(len(live))])
                 offset = np.concatenate([offset, np.minimum(last_cut[live], end) - first])
@@ -59,6 +67,19 @@ class Prefixes:
                 reached = sums.scan(self._rounder, running[live], terms)
                 result[rows], running[live] = reached[offset, slot], reached[-1]
         return result
+
+    def _stepped(
+        self, running: Array, table: Array, items: Array, lane: Array, offset: Array
+    ) -> tuple[Array, Array]:
+        """The sums at the rising offsets, and at the end. Nothing else is kept, so the work stays in the cache."""
+        found, ends = (
+            np.empty((len(lane), *running.shape[1:])),
+            np.searchsorted(offset, np.arange(len(items) + 1), "right"),
+        )
+        for item, first, end in zip(items.tolist(), ends.tolist(), ends[1:].tolist()):
+            running = self._rounder.add(running, table[item])
+            found[first:end] = running[lane[first:end]]
+        return found, running
 
     def _periodic(self, start: Array, block: Array, lane: Array, offset: Array) -> Array:
         """Partial sums `offset` terms into an endless repetition of the block."""

@@ -18,6 +18,7 @@ from fpverify.decoder import Decoder, example_path, examples
 from fpverify.engines.planning import require_engine
 from fpverify.errors import InputError, printable, quote
 from fpverify.model.decoder import Model
+from fpverify.model.schema import Settings
 from fpverify.model.words import parse_steps
 from fpverify.runtime.supervisor import Limits
 from fpverify.validation import Record, require_version, validate
@@ -32,7 +33,7 @@ class _Build(Record):
     construction: str = "auto"
 
 
-class Entry(Record):
+class Entry(Settings):
     name: str = Field(min_length=1)
     model: str | None = None
     build: _Build | None = None
@@ -52,17 +53,6 @@ class Entry(Record):
     engine: str = "auto"
     timeout: float = limits.DEFAULT_TIMEOUT
     memory: str = f"{limits.DEFAULT_MEMORY}B"
-    format: str | None = None
-    rounding: str | None = None
-    sum: str | None = None
-    accumulator: str | None = None
-    softmax: str | None = None
-    divide: str | None = None
-    attention: str | None = None
-    products: str | None = None
-    division: str | None = None
-    block: int | None = None
-    like: str | None = None
     other_format: str | None = None
     other_rounding: str | None = None
     other_sum: str | None = None

@@ -1,6 +1,6 @@
 """What became of a suite's claims, as JSON and as JUnit XML."""
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
@@ -21,7 +21,13 @@ class Outcome:
     seconds: float = 0.0
     reused: bool = False
     """Whether a saved certificate was checked, so that no search was needed."""
-    _claim: Claim | None = field(default=None, repr=False, compare=False)
+    asked: InitVar[Claim | None] = None
+
+    def __post_init__(self, asked: Claim | None) -> None:
+        self._claim: Claim | None
+        object.__setattr__(
+            self, "_claim", asked
+        )  # for reports; it is no field, so that the fields stay plain data
 
     @property
     def passed(self) -> bool:
@@ -41,8 +47,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         claims = [
-            {key: value for key, value in vars(claim).items() if key != "_claim"}
-            | {"passed": claim.passed, "seconds": round(claim.seconds, 3)}
+            asdict(claim) | {"passed": claim.passed, "seconds": round(claim.seconds, 3)}
             for claim in self.claims
         ]
         return {"passed": self.passed, "claims": claims}

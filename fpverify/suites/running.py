@@ -125,7 +125,7 @@ def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict 
     except InternalError as error:
         answer, text = "internal error", str(error)
     outcome = _outcome(
-        task, answer, text, result, seconds=time.monotonic() - began, reused=reused, _claim=claim
+        task, answer, text, result, seconds=time.monotonic() - began, reused=reused, asked=claim
     )
     return outcome, None if reused else verdict
 
