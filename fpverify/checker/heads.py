@@ -4,7 +4,7 @@ import numpy as np
 
 from fpverify.arithmetic import sums
 from fpverify.arithmetic.arrays import Array, distinct
-from fpverify.arithmetic.bounds import box, hull, hull_by, point
+from fpverify.arithmetic.bounds import box, hull, hull_by, point, within
 from fpverify.arithmetic.rounding import all_values, quiet
 from fpverify.checker.boxes import BoxForward
 from fpverify.checker.extremes import ANYTHING, Extremes
@@ -38,6 +38,14 @@ def _bottleneck(size: int, origins: Array, source: Array, target: Array, cost: A
     while (better := (arriving := np.maximum(result[source], cost)) < result[target]).any():
         np.minimum.at(result, target[better], arriving[better])
     return result
+
+
+def _outermost(boxes: Array) -> Array:
+    """Of distinct rows of boxes, those that lie in no other."""
+    blocks = (
+        within(boxes[i : i + 256, None], boxes).all(axis=2).sum(axis=1) for i in range(0, len(boxes), 256)
+    )
+    return np.asarray(boxes[np.concatenate([np.empty(0), *blocks]) == 1])
 
 
 class Head:
@@ -106,7 +114,7 @@ class Head:
         peak = self.terms[maxima[first], maxima[first]]
         found = self.extremes.results(terms, box(-ends[..., :width], ends[..., width:]), peak, least)
         found = found[~np.isnan(found["low"]).any(axis=2)]
-        return np.asarray(found[distinct(found)[0]])
+        return _outermost(found[distinct(found)[0]])
 
     @staticmethod
     def _grouped(values: Array, groups: int) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from fpverify.model.words import spell
 
 _BYTES_PER_STATE = 100
 _LONGEST_SAMPLE = 1024
+_BRIEF_STEPS = 100
 
 
 def _tokens(findings: Findings, first: int) -> list[list[str]]:
@@ -35,26 +36,38 @@ def _tokens(findings: Findings, first: int) -> list[list[str]]:
     return result
 
 
-def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton]]:
-    """First lengths and partitions. One by denominators ties the last vector to those that come before it."""
+def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton, bool]]:
+    """First lengths and partitions, and whether to give up early.
+
+    A partition by denominators ties the last vector to those that come before it, but has many more cases.
+    """
     claim = findings.claim
     everything, by_sums = dfa.everything(claim.model.letters), denominators(claim, last_query_only=True)
     for least in (16, 256) if findings.seeks_bound else (0,):
-        for partition in (everything, by_sums) if by_sums else (everything,):
-            yield max(least, findings.floor), partition
+        yield max(least, findings.floor), everything, by_sums is not None
+        if by_sums is not None:
+            yield max(least, findings.floor), by_sums, False
 
 
 def by_cases(findings: Findings) -> Work:
     claim, most = findings.claim, min(MOST_STATES, findings.memory // _BYTES_PER_STATE)
-    for first, partition in _attempts(findings):
+    for first, partition, brief in _attempts(findings):
         part = Cases(first, claim.up_to, partition.next.tolist(), _tokens(findings, first))
         findings.report("listing the first layer's results, and bounding the second case by case")
         try:
-            for _ in work_through(claim, claim.classes, part, most):
+            for steps, _ in enumerate(
+                work_through(claim, claim.classes, part, min(most, 2**17) if brief else most)
+            ):
                 yield 0.1
                 if findings.conclusion():
                     return
+                if brief and steps > _BRIEF_STEPS:
+                    raise LimitError("there are too many cases")
         except EvidenceError:
+            continue
+        except LimitError:
+            if not brief:
+                raise
             continue
         findings.proved(part, audit_cases(claim, claim.classes, part).observations)
         return
