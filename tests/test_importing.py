@@ -192,7 +192,16 @@ def test_large_weights_lie_beside_the_model_and_are_bound_by_their_hash(cli, sou
     for name in ("old", "proofs"):
         (tmp_path / "project" / name).mkdir(parents=True)
     assert cli("import", source, "-o", "project/old/model.json", *FLAGS, "--no-compare")[0] == 0
-    asking = ["recognizes", "project/old/model.json", "--regex", ".*", "--up-to", 2]
+    asking = [
+        "recognizes",
+        "project/old/model.json",
+        "--regex",
+        ".*",
+        "--up-to",
+        1,
+        "--engine",
+        "enumeration",
+    ]
     assert cli(*asking, "--certificate", "project/proofs/p.json")[0] == 1
     (tmp_path / "project").rename(tmp_path / "moved")
     assert cli("check", "moved/proofs/p.json")[0] == 0

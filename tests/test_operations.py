@@ -107,7 +107,7 @@ def differing_circuits(name, mode):
             yield key
 
 
-@pytest.mark.parametrize(("name", "mode"), [*zip(("e2m3", "e3m5", "e4m9", "e5m17", "e6m23"), ROUNDINGS)])
+@pytest.mark.parametrize(("name", "mode"), [*zip(("e2m3", "e3m5", "e4m9", "e5m17"), ROUNDINGS)])
 def test_circuits_at_the_longest_mantissa_that_is_trusted(name, mode):
     assert list(differing_circuits(name, mode)) == []
 

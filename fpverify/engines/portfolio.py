@@ -120,6 +120,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
     deep, enumerating = max(len(m.layers) for m in claim.models) > 1, seconds_to_finish(claim)
     # One step of these cannot be interrupted, so they wait for about as long as it will take.
     invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
+    single_words = claim.question in ("recognizes", "equivalent")
     automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
     solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
     table = [
@@ -152,7 +153,8 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         ),
         (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
-        (claim.question in ("recognizes", "equivalent"), Task("search", search.needles(findings), 0.15, 0.3)),
+        (single_words, Task("search", search.needles(findings), 0.2, 0.5)),
+        (single_words, Task("search", search.deep_needles(findings), 0.5, 2)),
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (
             claim.up_to is not None and claim.steps != "all",

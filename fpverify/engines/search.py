@@ -66,10 +66,10 @@ def loops(findings: Findings) -> Work:
 
 
 def needles(findings: Findings) -> Work:
-    """Words c^i d c^j, for every i and j at growing scales. Below a witness, they find a shorter one."""
-    prober, ends = Prober(findings, "search"), np.empty((1, 0), np.intp)
-    pairs = list(itertools.permutations(range(min(prober.letters, 3)), 2))
-    for scale in (32, 128, _LONGEST_NEEDLE):
+    """Words c^i d c^j, for every i and the small j. Below a witness, they find a shorter one."""
+    prober = Prober(findings, "search")
+    pairs = _letter_pairs(prober)
+    for scale in (64, _LONGEST_NEEDLE):
         if scale < _longest_useful(findings) <= _LONGEST_NEEDLE and findings.witness:
             continue
         trunks = {c: prober.trunks(np.full(scale, c), [1]) for c, _ in pairs}
@@ -79,13 +79,22 @@ def needles(findings: Findings) -> Work:
                 yield 1
         if scale >= _longest_useful(findings):
             break
+
+
+def deep_needles(findings: Findings) -> Work:
+    """The same for every j, one i at a time."""
+    prober, ends = Prober(findings, "search"), np.empty((1, 0), np.intp)
     for i in _spread_out(_LONGEST_NEEDLE):
-        for c, d in pairs:
+        for c, d in _letter_pairs(prober):
             if findings.witness and _longest_useful(findings) > _LONGEST_NEEDLE:
                 return
             if i < (length := min(_longest_useful(findings), _LONGEST_NEEDLE)):
                 _scan(prober, np.where(np.arange(length) == i, d, c), [ends], (1,))
                 yield 1
+
+
+def _letter_pairs(prober: Prober) -> list[tuple[int, ...]]:
+    return list(itertools.permutations(range(min(prober.letters, 3)), 2))
 
 
 def _spread_out(count: int) -> list[int]:
