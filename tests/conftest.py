@@ -5,16 +5,15 @@ from fpverify.cli import execute
 
 def pytest_addoption(parser):
     parser.addoption("--bits", type=int, default=6, help="test every operand of the formats up to this width")
-    parser.addoption(
-        "--all-seeds", action="store_true", help="run every seed of the seeded tests, not two in five"
-    )
+    parser.addoption("--thorough", action="store_true", help="also run the slow tests, and every seed")
 
 
 def pytest_collection_modifyitems(config, items):
     """Seeds are picked by the golden ratio, so that no residue class is left out."""
-    if not config.getoption("all_seeds"):
+    if not config.getoption("thorough"):
         seeds = (getattr(item, "callspec", None) and item.callspec.params.get("seed") for item in items)
         items[:] = [item for item, seed in zip(items, seeds) if (seed or 0) * 0.618034 % 1 < 0.4]
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_generate_tests(metafunc):

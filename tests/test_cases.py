@@ -115,6 +115,7 @@ def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
             audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
 
 
+@pytest.mark.slow
 def test_a_trained_decoder_is_right_at_every_length():
     model = fpverify.Decoder.load(DATA / "trained" / "starts-a-2x4.json", format="e4m3")._model
     verdict = decide(Claim("recognizes", model, regex="a[ab]*"), "cases", 300)

@@ -67,7 +67,7 @@ def test_letters_with_long_or_special_names():
         ("a*+", "possessive"),
         ("(a", "not valid"),
         ("(?a)(?u)a", "not valid"),
-        ("(?=((($){2,}){2,}){2,})", "too large"),
+        pytest.param("(?=((($){2,}){2,}){2,})", "too large", marks=pytest.mark.slow),
         (".*a.{40}", "too large"),
         ("((a{999}){999}){999}", "too large"),
         ("(){999999999}", "too large"),

@@ -13,11 +13,13 @@ from fpverify import Decoder
 from fpverify.claims.claim import Claim
 
 COLLAPSE = rows("collapse.jsonl")
-SLOW_ROWS = {13, 48, 53, 54, 58}
-"""Left to benchmarks/cases.py."""
+SLOW_ROWS = {34, 40, 41, 42, 13, 48, 53, 54, 58}
+SLOW_DECODERS = {"contains-a-round-up.json", "averaged-wide-sum.json"}
 
 
-@pytest.mark.parametrize("number", sorted(set(range(1, 61)) - SLOW_ROWS))
+@pytest.mark.parametrize(
+    "number", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW_ROWS)) for n in range(1, 61)]
+)
 def test_recorded_collapse_rows(number):
     row = COLLAPSE[number - 1]
     verdict = decide(
@@ -40,7 +42,13 @@ def test_recorded_collapse_rows(number):
             )
 
 
-@pytest.mark.parametrize("row", rows("decoders/index.jsonl"), ids=lambda row: row["file"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, id=row["file"], marks=[pytest.mark.slow] * (row["file"] in SLOW_DECODERS))
+        for row in rows("decoders/index.jsonl")
+    ],
+)
 def test_recorded_constructions(row):
     decoder = Decoder.load(DATA / "decoders" / row["file"])
     verdict = decide(Claim("recognizes", decoder._model, regex=row["regex"]), seconds=600, polish=0)
