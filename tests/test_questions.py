@@ -13,7 +13,7 @@ from fpverify import Decoder
 from fpverify.claims.claim import Claim
 
 COLLAPSE = rows("collapse.jsonl")
-SLOW_ROWS = {34, 40, 41, 42, 13, 48, 53, 54, 58}
+SLOW_ROWS = {13, 34, 40, 41, 42, 48, 53, 54, 58}
 SLOW_DECODERS = {"contains-a-round-up.json", "averaged-wide-sum.json"}
 
 
