@@ -1,6 +1,6 @@
 """The soundness campaign: random small decoders, each engine alone, and every verdict held against the rest.
 
-Usage: python tests/campaign.py [--decoders 2000] [--seed 0] [--jobs 2]
+Usage: python tests/campaign.py [--decoders 2000] [--seed 0] [--jobs 2] [--basic]
 
 For each decoder, one question is put to every engine. Verdicts are compared with each other, with every
 short word on the MPFR reference, and with long words on the simulator. Certificates go through JSON and are
@@ -8,6 +8,7 @@ checked again.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import multiprocessing
@@ -41,9 +42,11 @@ QUESTIONS = [
 
 
 class Trial:
-    def __init__(self, seed):
+    def __init__(self, seed, basic):
         self.random = random = np.random.default_rng([seed, 1])
-        self.data = [modern_model(seed) if seed // len(QUESTIONS) % 3 == 2 else random_model(seed)]
+        self.data = [
+            modern_model(seed) if seed // len(QUESTIONS) % 3 == 2 and not basic else random_model(seed)
+        ]
         if "table" in self.data[0].get("positions", ()):
             del self.data[0]["positions"]  # the long words below would not fit
         self.kind, model = QUESTIONS[seed % len(QUESTIONS)], model_of(self.data[0])
@@ -191,9 +194,9 @@ class Trial:
             yield "two engines find different shortest lengths"
 
 
-def examine(seed, seconds=0.08):
+def examine(seed, seconds=0.08, basic=False):
     """How many verdicts each engine reached on one decoder, and what is wrong with them."""
-    trial = Trial(seed)
+    trial = Trial(seed, basic)
     with_solver = trial.kind == "bounded" or seed % 5 == 0
     verdicts = {
         e: decide(trial.claim, e, seconds) for e in NAMES if e != "auto" and (e != "smt" or with_solver)
@@ -206,9 +209,9 @@ def examine(seed, seconds=0.08):
     return counts, [f"seed {seed}, {trial.kind}: {problem}" for problem in problems]
 
 
-def guarded(seed):
+def guarded(seed, basic):
     try:
-        return examine(seed)
+        return examine(seed, basic=basic)
     except Exception as error:
         return Counter(), [f"seed {seed}: {type(error).__name__}: {error}"]
 
@@ -218,10 +221,13 @@ def main():
     parser.add_argument("--decoders", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--basic", action="store_true", help="no norms, GELU, sinusoids or further settings")
     arguments = parser.parse_args()
     totals, failed, seeds = Counter(), 0, range(arguments.seed, arguments.seed + arguments.decoders)
     with multiprocessing.get_context("spawn").Pool(arguments.jobs, maxtasksperchild=100) as pool:
-        for done, (counts, problems) in enumerate(pool.imap_unordered(guarded, seeds), 1):
+        for done, (counts, problems) in enumerate(
+            pool.imap_unordered(functools.partial(guarded, basic=arguments.basic), seeds), 1
+        ):
             totals, failed = totals + counts, failed + bool(problems)
             for line in problems + [f"{done} decoders, {failed} with a disagreement"] * (done % 100 == 0):
                 print(line, flush=True)

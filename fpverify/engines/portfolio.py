@@ -151,7 +151,10 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
                 "automaton", automaton(findings), automaton_delay, 0.02 if has_small_automaton(claim) else 0.5
             ),
         ),
-        (cases.applies(claim), Task("cases", by_cases(findings), 0.1, 0.2)),
+        (
+            cases.applies(claim),
+            Task("cases", by_cases(findings), *((0.5, 2) if findings.seeks_bound else (0.1, 0.2))),
+        ),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
         (single_words, Task("search", search.needles(findings), 0.2, 0.5)),
         (single_words, Task("search", search.deep_needles(findings), 0.5, 2)),
