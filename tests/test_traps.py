@@ -17,7 +17,7 @@ from fpverify.checker.boxes import BoxForward
 from fpverify.checker.check import check
 from fpverify.checker.exploration import explore_outputs
 from fpverify.checker.parts import audit_part
-from fpverify.checker.stretches import Stretches
+from fpverify.checker.stretches import GENERATED, Stretches
 from fpverify.checker.unrolling import Unrolled
 from fpverify.checker.witnesses import Replay
 from fpverify.claims.claim import Claim
@@ -306,3 +306,14 @@ def test_vacuity_a_nan_term_does_not_empty_the_unrolling():
 def test_vacuity_inputs_must_match_some_word():
     with pytest.raises(fpverify.InputError, match="matches no word"):
         fpverify.collapse("majority", inputs="c")
+
+
+@pytest.mark.parametrize("order", ["sequential", "pairwise", "exact"])
+def test_a_separators_lone_product_is_summed_once_but_a_generated_one_recurs(order):
+    settings = {"format": "e4m3", "rounding": "up", "divide": "output", "sum": order}
+    claim = Claim("collapse", model_of(example("contains-a"), **settings), bound=2**20)
+    assert check(claim, "proved", Evidence([Saturation(2**20, [1])])).verdict == "proved"
+    data = one_head(settings, [0, 0, 0], [0, 0, 1], 100)
+    survey = Stretches(BoxForward(model_of(data)), [1], 2**20, [2]).survey()
+    overflows = survey.layers[0].result["nan"].any(axis=(1, 2))
+    assert overflows.tolist() == [cell.role == GENERATED for cell in survey.cells]
