@@ -48,6 +48,11 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any], prefix
     return {key: value for key, value in {**settings, **overrides}.items() if key != "like"}
 
 
+def for_other(common: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """The overrides for a second model. A preset of its own replaces those that apply to both."""
+    return {**({} if own.get("like") else common), **own}
+
+
 @dataclass(frozen=True)
 class Format:
     """An IEEE 754 layout, with subnormals, infinities and NaN."""

@@ -9,7 +9,7 @@ import click
 
 import fpverify
 from fpverify import limits
-from fpverify.arithmetic.formats import CHOICES, PRESETS, SETTINGS
+from fpverify.arithmetic.formats import CHOICES, PRESETS, SETTINGS, for_other
 from fpverify.cli import terminal
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def settings(flags: Flags, prefix: str = "") -> dict[str, str]:
 
 
 def other_settings(flags: Flags) -> dict[str, str]:
-    return ({} if flags["other_like"] else settings(flags)) | settings(flags, "other_")
+    return for_other(settings(flags), settings(flags, "other_"))
 
 
 def limited(timeout: float, json: bool = True) -> Callable[[F], F]:

@@ -16,8 +16,9 @@ _OTHER_LISTS = {
     "steps": "How many tokens to generate.",
     "bound": "For collapse.",
     "up-to": "The greatest length.",
+    "over": "For assumption.",
+    "engine": "As for a question.",
 }
-_OTHER_LISTS |= {"over": "For assumption.", "engine": "As for a question."}
 
 
 def _language(flags: options.Flags) -> dict[str, Any]:

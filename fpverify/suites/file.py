@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fpverify import files, limits
 from fpverify.api import read_word, recognition
-from fpverify.arithmetic.formats import SETTINGS
+from fpverify.arithmetic.formats import SETTINGS, for_other
 from fpverify.building import Order
 from fpverify.claims.claim import PARAMETERS, Claim
 from fpverify.decoder import Decoder, example_path, examples
@@ -69,7 +69,7 @@ class Entry(Settings):
         return {name: str(value) for name in SETTINGS if (value := getattr(self, prefix + name)) is not None}
 
     def other_settings(self) -> dict[str, str]:
-        return self.settings("other_") if self.other_like else self.settings() | self.settings("other_")
+        return for_other(self.settings(), self.settings("other_"))
 
 
 class _Suite(Record):

@@ -11,7 +11,7 @@ from typing import Any
 
 from fpverify import limits
 from fpverify.api import Source, recognition
-from fpverify.arithmetic.formats import SETTINGS
+from fpverify.arithmetic.formats import SETTINGS, for_other
 from fpverify.claims.claim import PARAMETERS, Claim
 from fpverify.decoder import Decoder, read
 from fpverify.engines.planning import require_engine
@@ -57,7 +57,7 @@ def _claim(asked: Claim, other: Decoder, settings: Mapping[str, str]) -> Claim:
         {n: settings[prefix + n] for n in SETTINGS if prefix + n in settings} for prefix in ("", "other_")
     )
     if asked.question == "equivalent":
-        asked = asked.but(other=other.with_arithmetic(**({} if "like" in others else own) | others)._model)
+        asked = asked.but(other=other.with_arithmetic(**for_other(own, others))._model)
     elif others:
         raise InputError(f"{asked.question} has no other model to take other_{next(iter(others))}")
     require_engine(settings.get("engine", "auto"))
