@@ -1,6 +1,7 @@
 """Proof by cases: each bound against plain simulation, and forged proofs."""
 
 import dataclasses
+import itertools
 import math
 
 import numpy as np
@@ -10,10 +11,10 @@ from reference import ROUNDINGS
 
 import fpverify
 from fpverify.arithmetic.arrays import same
-from fpverify.arithmetic.bounds import hull_by, point, within
+from fpverify.arithmetic.bounds import box, hull_by, point, within
 from fpverify.arithmetic.rounding import all_values
 from fpverify.checker.boxes import BoxForward
-from fpverify.checker.cases import audit_cases
+from fpverify.checker.cases import _Rest, audit_cases
 from fpverify.checker.extremes import Extremes
 from fpverify.checker.first_layer import edge_results
 from fpverify.checker.heads import Head
@@ -105,14 +106,58 @@ def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
 @pytest.mark.parametrize("seed", range(30, 50))
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
     monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**14)
-    monkeypatch.setattr("fpverify.checker.cases._FOR_ONE", (2**8, 2**10))
+    monkeypatch.setattr("fpverify.checker.cases._THOROUGHLY", (2**8, 2**10))
     model, random = two_layers(seed), np.random.default_rng(seed)
     claim, names = Claim("collapse", model), list(model.vocabulary)
     for word in words(random, model.letters, 2):
         ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
         tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
-        with pytest.raises((EvidenceError, LimitError)):
+        with pytest.raises((EvidenceError, LimitError)) as raised:
             audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
+        if raised.type is LimitError:
+            pytest.skip("too many states")
+        assert "leaves the token open" in str(raised.value)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_splitting_settles_exactly_what_every_point_does(seed):
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    forward, values = simulator(model), all_values(model.arithmetic.format)
+    vectors = forward.ops.weights(random.normal(size=(5, model.width)) / 2)
+    heads, width = forward.values(1, vectors).shape[1:]
+    low = len(values) // 2 + random.integers(-8, 6, (heads, 3, width))
+    options = [box(values[some], values[some + 2]) for some in low]
+    steps = np.array(list(itertools.product(range(3), repeat=width)))
+    points = np.array(list(itertools.product(*values[low[:, :, None] + steps].reshape(heads, -1, width))))
+    given = np.unique(forward.logits(forward.finish(1, vectors[:, None], points)).argmax(axis=-1))
+
+    def holds(tokens):
+        allowed = np.isin(np.arange(len(model.vocabulary)), tokens)
+        return _Rest(forward, BoxForward(model), vectors, allowed).holds(0, options, 2**16)
+
+    assert holds(given)
+    assert not any(holds(given[given != token]) for token in given)
+
+
+def overflowing():
+    """In the second layer, the term of `b` is inf, so every logit is NaN. Without a `b`, <eos> wins."""
+    data = one_head({"format": "e3m2"}, [0, 3, 0], [1, 1, 1], -1)
+    idle = data["layers"][0] | {"key": {"weight": [[0, 0, 0]]}, "value": {"weight": [[0, 0, 0]] * 3}}
+    return model_of(data | {"layers": [idle, *data["layers"]]})
+
+
+def test_nan_in_the_second_layer_is_not_lost():
+    model, part = overflowing(), Cases(0, None, [[0, 0]], [["<eos>"]] * 2)
+    clean, claim = Claim("collapse", model, inputs="a+"), Claim("collapse", model)
+    assert audit_cases(clean, clean.classes, part).observations == {(0, (("<eos>",),))}
+    with pytest.raises(EvidenceError, match="leaves the token open"):
+        audit_cases(claim, claim.classes, part)
+
+
+def test_several_steps_are_refused():
+    claim = Claim("collapse", overflowing(), inputs="a+", steps=2)
+    with pytest.raises(EvidenceError, match="one step"):
+        audit_cases(claim, claim.classes, Cases(0, None, [[0, 0]], [["<eos>"]] * 2))
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array, pack, unpack
 from fpverify.arithmetic.formats import Arithmetic, Format
-from fpverify.arithmetic.rounding import all_values
+from fpverify.arithmetic.tables import codes
 
 Combine = Callable[[Array, Array], Array]
 
@@ -33,26 +33,19 @@ class Bytes(Registers):
     """For formats of up to 8 bits: four values to a word, and a step is a look-up."""
 
     def __init__(self, count: int, start: float, combine: Combine, target: Format) -> None:
-        self.count, self._values = count, np.append(all_values(target), np.nan)
-        self._idle = self._codes(np.array(start))
-        table = np.zeros((256, 256), np.uint8)
-        size = len(self._values)
-        table[:size, :size] = self._codes(combine(self._values, self._values[:, None]))
-        self._table = table.ravel()
+        self.count, self._codes = count, codes(target)
+        self._idle, self._table = self._codes.of(np.array(start)), self._codes.table(combine)
         self.start = np.full((1, count + -count % 4), self._idle).view(np.int32)
-
-    def _codes(self, values: Array) -> Array:
-        return np.asarray(np.searchsorted(self._values, values), np.uint8)
 
     def terms(self, table: Array) -> Array:
         padding = np.full((*table.shape[:-1], -self.count % 4), self._idle)
-        return np.concatenate([self._codes(table), padding], axis=-1).astype(np.uint16) << 8
+        return np.concatenate([self._codes.of(table), padding], axis=-1).astype(np.uint16) << 8
 
     def step(self, words: Array, terms: Array) -> Array:
         return self._table.take(terms | np.ascontiguousarray(words).view(np.uint8)).view(np.int32)
 
     def read(self, words: Array) -> Array:
-        return np.asarray(self._values[np.ascontiguousarray(words).view(np.uint8)[:, : self.count]])
+        return np.asarray(self._codes.values[np.ascontiguousarray(words).view(np.uint8)[:, : self.count]])
 
 
 def registers(count: int, start: float, combine: Combine, arithmetic: Arithmetic) -> Registers:

@@ -9,8 +9,9 @@ import numpy as np
 from fpverify.arithmetic.arrays import Array, distinct, flat
 from fpverify.arithmetic.bounds import Bounds, Ledger, box, clip, point
 from fpverify.arithmetic.rounding import Rounder, all_values, quiet, round_weights
+from fpverify.arithmetic.tables import AffineTable, has_table
 from fpverify.errors import EvidenceError
-from fpverify.model.decoder import Model
+from fpverify.model.decoder import Affine, Model
 from fpverify.model.forward import NAN_TOKEN, Forward
 
 MOST_SPLITS = 12
@@ -19,6 +20,23 @@ MOST_SPLITS = 12
 class BoxForward(Forward[Bounds]):
     def __init__(self, model: Model, ledger: Ledger | None = None) -> None:
         super().__init__(model, Bounds(model.arithmetic, ledger))
+        self._tabled = ledger is None and not model.has_ranges
+        self._tables: dict[Affine, AffineTable] = {}
+
+    def affine(self, weights: Affine, x: Array) -> Array:
+        """The same boxes, by look-up where that is quicker. If both ends are finite, no step met inf or NaN."""
+        if not self._tabled or not has_table(self.model.arithmetic, weights.weight):
+            return super().affine(weights, x)
+        if weights not in self._tables:
+            bias = None if weights.bias is None else weights.bias["low"]
+            self._tables[weights] = AffineTable(self.model.arithmetic, weights.weight["low"], bias)
+        rows = x.reshape(-1, x.shape[-1])
+        low, high = self._tables[weights].ends(rows["low"], rows["high"])
+        result, finite = box(low, high), np.isfinite(low) & np.isfinite(high)
+        if not finite.all() or rows["nan"].any():
+            unusual = ~finite.all(axis=1) | rows["nan"].any(axis=1)
+            result[unusual] = super().affine(weights, rows[unusual])
+        return result.reshape(*x.shape[:-1], len(weights.weight))
 
     def embed_by_phase(self, tokens: Array, phases: Array) -> Array:
         if self.model.sinusoid_base is None:

@@ -32,8 +32,8 @@ from fpverify.simulator.trunk import Simulator, simulator
 MOST_STATES = 2**27
 """For one final denominator of the first layer."""
 
-_FOR_A_SET, _FOR_ONE = (6, 2**12), (2**8, 2**18)
-"""Groups of maxima, and boxes to split, for several last vectors and for a single one."""
+_BRIEFLY, _THOROUGHLY = (6, 2**12), (2**8, 2**18)
+"""Groups of maxima, and boxes to split. Only a single last vector gets a second, thorough try."""
 
 
 def applies(claim: Claim) -> bool:
@@ -144,8 +144,8 @@ def _key(claim: Claim, classes: Automaton, part: Cases) -> tuple[object, ...]:
     return claim.model, classes.fingerprint(), repr(part)
 
 
-def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> Iterator[None]:
-    """Yields after each case. Raises EvidenceError at one that cannot be settled."""
+def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> Iterator[float | None]:
+    """Yields None while it lists, then the share of last vectors settled. Raises EvidenceError at an open case."""
     model, words = claim.model, trim(partitioned(merge(classes)[0], part.partition))
     inputs = Inputs.of(model, model.alphabet, words, [], limit)
     automaton, extra = inputs.automaton, inputs.opening + inputs.closing
@@ -159,20 +159,24 @@ def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> I
         found = yield from edge_results(forward, inputs, part.first + extra, last, limit)
         extremes = Extremes(forward)
         heads = [Head(extremes, boxes, number, automaton, found) for number in range(model.layers[1].heads)]
+        settled, total = 0, int(np.count_nonzero(found.timely & (label[found.edge] >= 0)))
     for edge in np.flatnonzero(label >= 0).tolist():
         if not len(rows := np.flatnonzero((found.edge == edge) & found.timely)):
             continue
         rest, waiting = _Rest(forward, boxes, found.vectors[rows], _allowed(claim, part, label[edge])), [0]
         seen |= {(int(label[edge]), ((name,),)) for name in part.tokens[label[edge]]}
         while waiting:
-            yield
+            yield settled / total
             child = int(rest.tree.child[node := waiting.pop()])
             members = rows[rest.tree.members(node)]
-            groups, budget = _FOR_A_SET if child else _FOR_ONE
-            options = [head.results(edge, members, part.first + extra, groups) for head in heads]
-            if not all(map(len, options)):
-                raise EvidenceError("the bounds allow no result at all, so they prove nothing")
-            if not rest.holds(node, options, budget):
+            for groups, budget in [_BRIEFLY] if child else [_BRIEFLY, _THOROUGHLY]:
+                options = [head.results(edge, members, part.first + extra, groups) for head in heads]
+                if not all(map(len, options)):
+                    raise EvidenceError("the bounds allow no result at all, so they prove nothing")
+                if rest.holds(node, options, budget):
+                    settled += len(members)
+                    break
+            else:
                 if not child:
                     raise EvidenceError("a case leaves the token open")
                 waiting += [child, child + 1]

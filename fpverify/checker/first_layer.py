@@ -91,6 +91,29 @@ def _ending_anywhere(stream: Stream) -> Stream:
     return Stream(Automaton(table, label, base.starts), item, stream.vectors)
 
 
+def _add_results(found: RowIndex, folds: EndFolds, first: int, last: float) -> int:
+    """Add rows of an edge, `timely` and a vector before the feed-forward block. Gives the number of states."""
+    layer, forward = folds.layer, folds.layer.forward
+    sums, read = folds.explored(*layer.numerator_fold(folds.known), edges=first > 0 or last < math.inf)
+    label, paths, case = (
+        sums.automaton.label,
+        Paths(sums.automaton),
+        np.cumsum(folds.automaton.label >= 0) - 1,
+    )
+    for i in range(0, len(label), 2**15):
+        ends = i + np.flatnonzero(label[i : i + 2**15] >= 0)
+        timely, cases = np.ones(len(ends), bool), case[sums.origin[ends]]
+        if first:
+            timely &= paths.longest[ends] >= min(first, 2**53)
+        if last < math.inf:
+            timely &= paths.shortest[ends] <= min(last, 2**53)
+        heads = forward.normalise(layer.partials.leave(read(ends)), folds.known[2][cases])
+        found.add(
+            pack(label[ends], timely, forward.mix(0, layer.stream.vectors[folds.last_item[cases]], heads))
+        )
+    return len(label)
+
+
 def edge_results(
     forward: Simulator, inputs: Inputs, first: int, last: float, limit: int
 ) -> Generator[None, None, EdgeResults]:
@@ -102,19 +125,9 @@ def edge_results(
     found, done, at_once = RowIndex(2 + forward.model.width), 0, 1
     while done < len(lanes):
         folds = shared.only((done <= lane) & (lane < done + at_once))
-        results = folds.layer.results(folds.fold, folds.known)
-        ends, paths = np.flatnonzero(folds.automaton.label >= 0), Paths(folds.automaton)
-        timely = np.ones(len(ends), bool)
-        if first > inputs.opening + inputs.closing:
-            timely &= paths.longest[ends] >= min(first, 2**53)
-        if last < math.inf:
-            timely &= paths.shortest[ends] <= min(last, 2**53)
-        for i in range(0, len(ends), 2**15):
-            rows = slice(i, i + 2**15)
-            x = forward.mix(0, stream.vectors[folds.last_item[rows]], results[rows])
-            found.add(pack(folds.automaton.label[ends[rows]], timely[rows], x))
+        states = _add_results(found, folds, first if first > inputs.opening + inputs.closing else 0, last)
         done += at_once
-        at_once = min(2 * at_once, 4) if len(folds.automaton) < 2**14 else 1
+        at_once = min(2 * at_once, 4) if states < 2**14 else 1
         yield
     vectors = forward.feed(0, unpack(found.rows[:, 2:]))
     some = distinct(found.rows[:, :2], vectors)[0]

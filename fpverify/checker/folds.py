@@ -62,7 +62,8 @@ class Layer:
     def attention(self, fold: Fold, known: list[Array]) -> Array:
         """Run the three folds. `known` holds the query, and `fold` appends each result for every case."""
         self.denominators(fold, known)
-        return self.results(fold, known)
+        fold(*self.numerator_fold(known))
+        return self.forward.normalise(self.partials.leave(known[3]), known[2])
 
     def _terms(self, known: list[Array], rows: Array) -> Array:
         return self.forward.terms(self.scores(known[0][rows]), known[1][rows])
@@ -75,14 +76,13 @@ class Layer:
         fold(2, lambda rows: self._terms(known, rows), 0.0, self.partials.add)
         known[2] = self.partials.leave(known[2])
 
-    def results(self, fold: Fold, known: list[Array]) -> Array:
-        forward = self.forward
+    def numerator_fold(self, known: list[Array]) -> tuple[int, Callable[[Array], Array], float, Combine]:
+        """The arguments of the third fold."""
 
         def products(rows: Array) -> Array:
-            return forward.products(self._terms(known, rows), known[2][rows], self.values[:, None])
+            return self.forward.products(self._terms(known, rows), known[2][rows], self.values[:, None])
 
-        fold(3 if forward.divides_weights else 2, products, 0.0, self.partials.add)
-        return forward.normalise(self.partials.leave(known[-1]), known[2])
+        return 3 if self.forward.divides_weights else 2, products, 0.0, self.partials.add
 
 
 class EndFolds:
@@ -112,6 +112,19 @@ class EndFolds:
         self.known[:] = [values[cases] for values in self.known]
 
     def fold(self, depends: int, table_of: Callable[[Array], Array], start: float, combine: Combine) -> None:
+        found, read = self.explored(depends, table_of, start, combine)
+        self._move(found)
+        self.known.append(read(found.automaton.label >= 0))
+
+    def explored(
+        self,
+        depends: int,
+        table_of: Callable[[Array], Array],
+        start: float,
+        combine: Combine,
+        edges: bool = True,
+    ) -> tuple[Product, Callable[[Array], Array]]:
+        """A refinement of the automaton by one fold, and a function from its states to the fold's values."""
         first, lane_of_case = distinct(*self.known[:depends])
         table = table_of(first)
         copies = split(self.automaton, lane_of_case, self.limit)
@@ -124,9 +137,8 @@ class EndFolds:
             return sums.step(words, terms.take(row[state, column], axis=0))
 
         limit = self.limit * _WORDS_PER_STATE // max(_WORDS_PER_STATE, count)
-        found = explore(self.automaton, sums.start, step, limit)
-        self._move(found)
-        self.known.append(sums.read(found.registers[found.automaton.label >= 0]).reshape(-1, *shape))
+        found = explore(self.automaton, sums.start, step, limit, edges=edges)
+        return found, lambda states: sums.read(found.registers[states]).reshape(-1, *shape)
 
 
 class LastLayer(EndFolds):

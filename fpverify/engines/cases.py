@@ -14,7 +14,8 @@ from fpverify.languages.automaton import Automaton
 from fpverify.languages.paths import Paths
 from fpverify.model.words import spell
 
-_BYTES_PER_STATE = 100
+_BYTES_PER_STATE, _BYTES_WITH_EDGES = 40, 100
+"""Edges are kept only to tell which lengths reach a state."""
 _LONGEST_SAMPLE = 1024
 _BRIEF_STEPS = 100
 
@@ -50,14 +51,18 @@ def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton, bool]]:
 
 
 def by_cases(findings: Findings) -> Work:
-    claim, most = findings.claim, min(MOST_STATES, findings.memory // _BYTES_PER_STATE)
+    claim = findings.claim
     for first, partition, brief in _attempts(findings):
         part = Cases(first, claim.up_to, partition.next.tolist(), _tokens(findings, first))
-        findings.report("listing the first layer's results, and bounding the second case by case")
+        size = _BYTES_PER_STATE if first == 0 and claim.up_to is None else _BYTES_WITH_EDGES
+        most = min(2**17 if brief else MOST_STATES, findings.memory // size)
         try:
-            for steps, _ in enumerate(
-                work_through(claim, claim.classes, part, min(most, 2**17) if brief else most)
-            ):
+            for steps, settled in enumerate(work_through(claim, claim.classes, part, most)):
+                findings.report(
+                    "listing the first layer's results"
+                    if settled is None
+                    else f"bounding the second layer case by case, {settled:.0%} done"
+                )
                 yield 0.1
                 if findings.conclusion():
                     return

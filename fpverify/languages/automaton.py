@@ -60,12 +60,17 @@ class Product(NamedTuple):
     registers: Array
 
 
-def explore(base: Automaton, initial: Array, step: Step, limit: int, starts: Array | None = None) -> Product:
-    """Run a machine with packed registers alongside an automaton, and keep every pair that is reached."""
+def explore(
+    base: Automaton, initial: Array, step: Step, limit: int, starts: Array | None = None, edges: bool = True
+) -> Product:
+    """Run a machine with packed registers alongside an automaton, and keep every pair that is reached.
+
+    Without `edges`, the result has no columns, which saves most of the memory.
+    """
     starts = base.starts if starts is None else starts
     index = RowIndex(1 + initial.shape[-1])
     new_starts = index.add(pack(starts, np.broadcast_to(initial, (len(starts), initial.shape[-1]))))
-    blocks, done = [np.empty((0, base.next.shape[1]), np.int32)], 0
+    blocks, done = [np.empty((0, base.next.shape[1] * edges), np.int32)], 0
     at_once = max(1, min(2**14, 2**20 // (index.rows.shape[1] * base.next.shape[1])))
     while done < index.size:
         if index.size > limit:
@@ -75,7 +80,7 @@ def explore(base: Automaton, initial: Array, step: Step, limit: int, starts: Arr
         row, column = np.nonzero(block >= 0)
         sources = rows.take(row, axis=0)
         block[row, column] = index.add(pack(block[row, column], step(sources[:, 0], column, sources[:, 1:])))
-        blocks.append(block)
+        blocks.append(block if edges else np.empty((len(block), 0), np.int32))
         done += len(rows)
     origin = index.rows[:, 0]
     return Product(

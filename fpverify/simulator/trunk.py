@@ -11,11 +11,10 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array, distinct
 from fpverify.arithmetic.operations import Numbers
-from fpverify.model.decoder import Model
+from fpverify.arithmetic.tables import AffineTable, has_table
+from fpverify.model.decoder import Affine, Model
 from fpverify.model.forward import Forward, Heads
 from fpverify.simulator.prefix import Prefixes
-
-Simulator = Forward[Numbers]
 
 _TABLE_SIZE = 2**21
 _PLAIN_ADDITIONS = 2**26
@@ -23,9 +22,26 @@ _LEAST_STEP = 2**11
 """A position costs about this many additions, however few are made there."""
 
 
+class Simulator(Forward[Numbers]):
+    """The forward pass on exact numbers, by look-up where that is quicker."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, Numbers(model.arithmetic))
+        self._tables: dict[Affine, AffineTable] = {}
+
+    def affine(self, weights: Affine, x: Array) -> Array:
+        if not has_table(self.model.arithmetic, weights.weight):
+            return super().affine(weights, x)
+        if weights not in self._tables:
+            self._tables[weights] = AffineTable(self.model.arithmetic, weights.weight, weights.bias)
+        return (
+            self._tables[weights].at(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], len(weights.weight))
+        )
+
+
 @functools.lru_cache(maxsize=2)
 def simulator(model: Model) -> Simulator:
-    return Forward(model, Numbers(model.arithmetic))
+    return Simulator(model)
 
 
 class Own(NamedTuple):
