@@ -39,6 +39,19 @@ def decide(claim, engine="auto", seconds=60.0, polish=None):
     return decision.decide(lane="second")
 
 
+def finished(generator):
+    try:
+        while True:
+            next(generator)
+    except StopIteration as end:
+        return end.value
+
+
+def random_words(random, letters, count=12, longest=64):
+    for length in longest ** random.random(count):
+        yield random.choice(letters, int(length), p=random.dirichlet([0.5] * letters))
+
+
 def one_head(arithmetic, keys, values, threshold, query=1, **more):
     """One layer over a, b, <sep>: each token has a score and a value, and <eos> wins above a threshold."""
     return {

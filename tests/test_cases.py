@@ -6,23 +6,25 @@ import math
 
 import numpy as np
 import pytest
-from helpers import DATA, HERE, decide, model_of, modern_model, one_head, random_model
+from helpers import DATA, HERE, decide, finished, model_of, modern_model, one_head, random_model, random_words
 from reference import ROUNDINGS
 
 import fpverify
-from fpverify.arithmetic.arrays import same
+from fpverify.arithmetic.arrays import pack, same, unpack
 from fpverify.arithmetic.bounds import box, hull_by, point, within
 from fpverify.arithmetic.rounding import all_values
 from fpverify.checker.boxes import BoxForward
-from fpverify.checker.cases import _Rest, audit_cases
+from fpverify.checker.cases import audit_cases
 from fpverify.checker.extremes import Extremes
 from fpverify.checker.first_layer import edge_results
 from fpverify.checker.heads import Head
 from fpverify.checker.inputs import Inputs
+from fpverify.checker.listed_cases import _Rest
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Cases
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.languages import dfa
+from fpverify.languages.automaton import explore
 from fpverify.simulator.batch import Batch
 from fpverify.simulator.trunk import Trunk, simulator
 
@@ -36,19 +38,6 @@ def two_layers(seed):
     data |= {"positions": None} if isinstance(data.get("positions"), dict) else {}
     model = model_of(data)
     return model if model.arithmetic.accumulator.bits <= 8 else model_of(data, accumulator="e4m3")
-
-
-def finished(generator):
-    try:
-        while True:
-            next(generator)
-    except StopIteration as end:
-        return end.value
-
-
-def words(random, letters, count=12):
-    for length in 2 ** random.uniform(0, 6, count):
-        yield random.choice(letters, int(length), p=random.dirichlet([0.5] * letters))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -77,6 +66,30 @@ def test_extremes_hold_every_sequence(seed):
         assert np.nanmax(np.abs(bounds["high"])) <= 3 * np.abs(values).max()
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_extremes_hold_every_reachable_sum(seed):
+    """With terms above 1, overflow, and an accumulator that is wider than the format."""
+    random = np.random.default_rng(seed)
+    settings = {"format": "e2m2", "accumulator": ("e2m2", "e3m3")[seed % 2], "rounding": ROUNDINGS[seed % 5]}
+    forward = simulator(model_of(one_head(settings, [0, 0, 0], [0, 0, 0], 0)))
+    extremes, every = Extremes(forward), all_values(forward.model.arithmetic.format)
+    terms = np.sort(random.choice(every[every >= 0][:-1], 3, replace=False))
+    values, add, leave = random.choice(every[1:-1], (3, 1)), extremes.partials.add, extremes.partials.leave
+    (bounds,) = extremes.results(terms, point(values)[:, None], terms[1:2], np.zeros(1))
+    for final in every[every > 0]:
+        products = forward.products(terms, np.array(final), values)[:, 0]
+
+        def step(_, item, state, products=products):
+            peaked, total, numerator = unpack(state).T
+            return pack(np.maximum(peaked, item > 0), add(total, terms[item]), add(numerator, products[item]))
+
+        peaked, total, numerator = unpack(
+            explore(dfa.everything(3), pack(np.zeros((1, 3))), step, 2**16).registers
+        ).T
+        results = point(leave(numerator[(peaked == 1) & (leave(total) == final)]))
+        assert within(results[:, None], bounds[:, 0]).any(axis=1).all()
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
     model, random = two_layers(seed), np.random.default_rng(seed)
@@ -90,7 +103,7 @@ def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
     automaton, extremes = inputs.automaton, Extremes(forward)
     heads = [Head(extremes, BoxForward(model), h, automaton, found) for h in range(model.layers[1].heads)]
     number = {(state, column): edge for edge, (state, column, _) in enumerate(zip(*automaton.edges()))}
-    for word in words(random, model.letters):
+    for word in random_words(random, model.letters):
         tokens = np.array([*model.opening, *word, *model.closing])
         x, state = Trunk(forward, tokens).last_inputs(np.arange(len(tokens))), automaton.starts[0]
         for i, column in enumerate(np.minimum(tokens, model.letters)):
@@ -106,10 +119,10 @@ def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
 @pytest.mark.parametrize("seed", range(30, 50))
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
     monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**14)
-    monkeypatch.setattr("fpverify.checker.cases._THOROUGHLY", (2**8, 2**10))
+    monkeypatch.setattr("fpverify.checker.listed_cases._THOROUGHLY", (2**8, 2**10))
     model, random = two_layers(seed), np.random.default_rng(seed)
     claim, names = Claim("collapse", model), list(model.vocabulary)
-    for word in words(random, model.letters, 2):
+    for word in random_words(random, model.letters, 2):
         ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
         tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
         with pytest.raises((EvidenceError, LimitError)) as raised:

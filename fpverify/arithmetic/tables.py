@@ -26,6 +26,7 @@ class Codes:
         return (np.asarray(values, np.float64).view(np.uint64) >> np.uint64(47)).view(np.int64)
 
     def of(self, values: Array) -> Array:
+        """Each must be NaN or a value of the format."""
         return np.asarray(self._by_bits.take(self._leading(values)))
 
     def table(self, operation: Callable[[Array, Array], Array]) -> Array:

@@ -130,11 +130,15 @@ class BoxForward(Forward[Bounds]):
         return boxes.reshape(-1, *shape), rows
 
     @quiet
-    def halves(self, boxes: Array) -> tuple[Array, Array]:
-        """Like one round of `pieces`, but no value is in both halves. For formats of up to 16 bits."""
+    def halves(self, boxes: Array, scale: Array | float = 1) -> tuple[Array, Array]:
+        """Like one round of `pieces`, but no value is in both halves. For formats of up to 16 bits.
+
+        Widths are compared after multiplying them by `scale`, which is positive.
+        """
         values, shape, boxes = all_values(self.model.arithmetic.format), boxes.shape[1:], flat(boxes).copy()
         cut = np.flatnonzero((boxes["low"] < boxes["high"]).any(axis=1))
-        side = np.where(boxes["low"] < boxes["high"], boxes["high"] - boxes["low"], 0)[cut].argmax(axis=1)
+        widths = np.where(boxes["low"] < boxes["high"], boxes["high"] - boxes["low"], 0)
+        side = (widths * scale)[cut].argmax(axis=1)
         low, high, upper = boxes["low"][cut, side], boxes["high"][cut, side], boxes[cut]
         ends = np.searchsorted(values, low) + 1, np.searchsorted(values, high)
         middle = np.clip(np.searchsorted(values, low / 2 + high / 2), *ends)

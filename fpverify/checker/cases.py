@@ -1,133 +1,49 @@
-"""Proof by cases, for two layers in a small format.
-
-The first layer's results are listed for each edge of an automaton of inputs. The second layer is then bounded
-for a set of last vectors, in cases by each head's maximum score. What leaves the token open is split: first the
-boxes of the heads' results, then the set.
-"""
+"""Proof by cases, for two layers: the first is listed or bounded, and the second is bounded case by case."""
 
 import collections
+import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from fpverify.arithmetic.arrays import Array, flat
-from fpverify.arithmetic.bounds import box, hull, hull_by, point
-from fpverify.arithmetic.rounding import quiet, round_weights
-from fpverify.checker import audit
+from fpverify.arithmetic.arrays import Array
+from fpverify.checker import audit, boxed_cases, listed_cases
 from fpverify.checker.audit import Audit
-from fpverify.checker.boxes import BoxForward
 from fpverify.checker.exploration import empty_input
-from fpverify.checker.extremes import Extremes
-from fpverify.checker.first_layer import edge_results
-from fpverify.checker.heads import Head
 from fpverify.checker.inputs import Inputs
 from fpverify.checker.invariants import partitioned
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Cases
 from fpverify.errors import EvidenceError
-from fpverify.languages.automaton import Automaton, merge, trim
-from fpverify.simulator.trunk import Simulator, simulator
+from fpverify.languages import dfa
+from fpverify.languages.automaton import Automaton, merge, restrict, trim
+from fpverify.model.decoder import Model
+from fpverify.simulator.trunk import simulator
 
 MOST_STATES = 2**27
-"""For one final denominator of the first layer."""
+"""For one final denominator of a listed first layer. With boxes, an arc counts as eight states."""
+_COUNTED_LETTERS = 64
+"""Boxes ignore a part's last length, and take a first length beyond this one for this one."""
 
-_BRIEFLY, _THOROUGHLY = (6, 2**12), (2**8, 2**18)
-"""Groups of maxima, and boxes to split. Only a single last vector gets a second, thorough try."""
+
+def is_listed(model: Model) -> bool:
+    return model.arithmetic.accumulator.bits <= 8
 
 
 def applies(claim: Claim) -> bool:
     model, arithmetic = claim.model, claim.model.arithmetic
-    small = arithmetic.sum == "sequential" and arithmetic.accumulator.bits <= 8 and arithmetic.is_basic
-    plain = claim.steps == 1 and claim.question in ("collapse", "recognizes") and not model.has_ranges
-    return small and plain and len(model.layers) == 2
-
-
-class _Tree:
-    """Rows, halved along their widest side again and again. A node's halves are `child` and `child + 1`."""
-
-    @quiet
-    def __init__(self, rows: Array, sides: Array) -> None:
-        self._order, sides = np.arange(len(rows)), np.nan_to_num(sides, nan=-1e9, posinf=1e8, neginf=-1e8)
-        spans, hulls, children, count = [np.array([[0, len(rows)]])], [], [], 1
-        while len(span := spans[-1]):
-            sizes = span[:, 1] - span[:, 0]
-            node = np.repeat(np.arange(len(span)), sizes)
-            places = np.arange(len(node)) + (span[:, 1] - np.cumsum(sizes))[node]
-            members = self._order[places]
-            hulls.append(hull_by(point(rows[members]), node, len(span)))
-            extent = hull_by(point(sides[members]), node, len(span))
-            side = (extent["high"] - extent["low"]).argmax(axis=1)
-            upper = sides[members, side[node]] > (extent["low"] / 2 + extent["high"] / 2)[node, side[node]]
-            self._order[places] = members[np.lexsort((upper, node))]
-            middle = span[:, 1] - np.bincount(node[upper], minlength=len(span))
-            splits = (span[:, 0] < middle) & (middle < span[:, 1])
-            children.append(np.where(splits, count + 2 * np.cumsum(splits) - 2, 0))
-            spans.append(np.column_stack([span[:, 0], middle, middle, span[:, 1]])[splits].reshape(-1, 2))
-            count += len(spans[-1])
-        self._spans, self.hull, self.child = map(np.concatenate, (spans, hulls, children))
-
-    def members(self, node: int) -> Array:
-        return self._order[slice(*self._spans[node])]
-
-    def examples(self, nodes: Array) -> Array:
-        return np.asarray(self._order[self._spans[nodes, 0]])
-
-
-class _Rest:
-    """The decoder from the second layer's heads on, for the last vectors of one edge."""
-
-    def __init__(self, forward: Simulator, boxes: BoxForward, vectors: Array, allowed: Array) -> None:
-        self.forward, self.boxes, self.vectors, self.allowed = forward, boxes, vectors, allowed
-        self.tree = _Tree(vectors, np.hstack([vectors, flat(forward.queries(1, vectors))]))
-
-    @quiet
-    def holds(self, node: int, options: list[Array], budget: int) -> bool:
-        """Whether the node's vectors give an allowed token, with each head's result in any of its `options`."""
-        forward, tree = self.forward, self.tree
-        if any(boxes["nan"].any() for boxes in options):
-            return bool(self.allowed.all())
-        waiting = [(np.array([node]), np.stack([hull(boxes) for boxes in options])[None])]
-        while waiting:
-            nodes, results = waiting.pop()
-            results, examples = (
-                np.stack(x, axis=1) for x in zip(*map(_shrunk, results.swapaxes(0, 1), options))
-            )
-            rows = np.flatnonzero(~np.isnan(results["low"]).any(axis=(1, 2)))
-            possible = self.boxes.possible_tokens(self.boxes.finish(1, tree.hull[nodes[rows]], results[rows]))
-            if not len(rows := rows[(possible & ~self.allowed).any(axis=1)]):
-                continue
-            nodes, results = nodes[rows], results[rows]
-            example = round_weights(examples[rows], forward.model.arithmetic.format)
-            tokens = forward.logits(forward.finish(1, self.vectors[tree.examples(nodes)], example)).argmax(
-                axis=1
-            )
-            if (budget := budget - len(rows)) < 0 or not self.allowed[tokens].all():
-                return False
-            halves, origin = self.boxes.halves(results)
-            spread = flat(results["high"] - results["low"]).max(axis=1)
-            own_spread = (tree.hull[nodes]["high"] - tree.hull[nodes]["low"]).max(axis=1)
-            by_vector = (tree.child[nodes] > 0) & ~(spread > own_spread)
-            if (~by_vector & (np.bincount(origin) == 1)).any():
-                return False
-            kept, child = ~by_vector[origin], tree.child[nodes[by_vector]]
-            nodes = np.concatenate([nodes[origin[kept]], child, child + 1])
-            results = np.concatenate([halves[kept], results[by_vector], results[by_vector]])
-            waiting += [(nodes[i : i + 512], results[i : i + 512]) for i in range(0, len(nodes), 512)]
-        return True
-
-
-def _shrunk(boxes: Array, options: Array) -> tuple[Array, Array]:
-    """For each box, the hull of what it shares with the options, which may be empty; and a point of that."""
-    low, high = (
-        np.maximum(boxes["low"], options["low"][:, None]),
-        np.minimum(boxes["high"], options["high"][:, None]),
+    coarse = arithmetic.accumulator == arithmetic.format and arithmetic.format.mantissa_bits <= 7
+    boxed = (
+        coarse
+        and arithmetic.rounding not in ("up", "down")
+        and all(layer.heads == 1 for layer in model.layers)
     )
-    meets = (low <= high).all(axis=2, keepdims=True)
-    example = (low / 2 + high / 2)[meets[..., 0].argmax(axis=0), np.arange(len(boxes))]
-    return box(
-        np.fmin.reduce(np.where(meets, low, np.nan)), np.fmax.reduce(np.where(meets, high, np.nan))
-    ), example
+    fits = is_listed(model) or boxed
+    plain = claim.steps == 1 and claim.question in ("collapse", "recognizes") and not model.has_ranges
+    return (
+        fits and plain and arithmetic.sum == "sequential" and arithmetic.is_basic and len(model.layers) == 2
+    )
 
 
 def _allowed(claim: Claim, part: Cases, label: int) -> Array:
@@ -145,41 +61,24 @@ def _key(claim: Claim, classes: Automaton, part: Cases) -> tuple[object, ...]:
 
 
 def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> Iterator[float | None]:
-    """Yields None while it lists, then the share of last vectors settled. Raises EvidenceError at an open case."""
+    """Yields now and then, at times the share of last vectors settled. Raises EvidenceError at an open case."""
     model, words = claim.model, trim(partitioned(merge(classes)[0], part.partition))
+    if not is_listed(model):
+        words = trim(
+            restrict(words, dfa.lengths(model.letters, min(part.first, _COUNTED_LETTERS), None), limit)
+        )
     inputs = Inputs.of(model, model.alphabet, words, [], limit)
-    automaton, extra = inputs.automaton, inputs.opening + inputs.closing
     seen: set[Observation] = {
         (int(empty.label[0]), ((),)) for _, empty in empty_input(inputs, words) if part.first == 0
     }
-    label = automaton.label[automaton.edges()[2]]
-    if len(label):
-        forward, boxes = simulator(model), BoxForward(model)
-        last = math.inf if part.last is None else part.last + extra
-        found = yield from edge_results(forward, inputs, part.first + extra, last, limit)
-        extremes = Extremes(forward)
-        heads = [Head(extremes, boxes, number, automaton, found) for number in range(model.layers[1].heads)]
-        settled, total = 0, int(np.count_nonzero(found.timely & (label[found.edge] >= 0)))
-    for edge in np.flatnonzero(label >= 0).tolist():
-        if not len(rows := np.flatnonzero((found.edge == edge) & found.timely)):
-            continue
-        rest, waiting = _Rest(forward, boxes, found.vectors[rows], _allowed(claim, part, label[edge])), [0]
-        seen |= {(int(label[edge]), ((name,),)) for name in part.tokens[label[edge]]}
-        while waiting:
-            yield settled / total
-            child = int(rest.tree.child[node := waiting.pop()])
-            members = rows[rest.tree.members(node)]
-            for groups, budget in [_BRIEFLY] if child else [_BRIEFLY, _THOROUGHLY]:
-                options = [head.results(edge, members, part.first + extra, groups) for head in heads]
-                if not all(map(len, options)):
-                    raise EvidenceError("the bounds allow no result at all, so they prove nothing")
-                if rest.holds(node, options, budget):
-                    settled += len(members)
-                    break
-            else:
-                if not child:
-                    raise EvidenceError("a case leaves the token open")
-                waiting += [child, child + 1]
+    if len(inputs.automaton.edges()[0]):
+        allowed, extra = functools.partial(_allowed, claim, part), inputs.opening + inputs.closing
+        if is_listed(model):
+            first, last = part.first + extra, math.inf if part.last is None else part.last + extra
+            labels = yield from listed_cases.settle(simulator(model), inputs, allowed, first, last, limit)
+        else:
+            labels = yield from boxed_cases.settle(simulator(model), inputs, allowed, limit // 8)
+        seen |= {(label, ((name,),)) for label in labels.tolist() for name in part.tokens[label]}
     _latest.clear()
     _latest[_key(claim, classes, part)] = seen
 
@@ -187,9 +86,11 @@ def work_through(claim: Claim, classes: Automaton, part: Cases, limit: int) -> I
 def audit_cases(claim: Claim, classes: Automaton, part: Cases) -> Audit:
     if not applies(claim):
         raise EvidenceError(
-            "a proof by cases needs two layers, one step, and sequential sums in one format of up to 8 bits"
+            "a proof by cases needs two layers, one step, and sequential sums either of up to 8 bits, "
+            "or in one format of up to 7 mantissa bits, rounded neither up nor down, with one head to a layer"
         )
     if (key := _key(claim, classes, part)) not in _latest:
         collections.deque(work_through(claim, classes, part, MOST_STATES), 0)
-    why = "the first layer's results were listed, and bounds on the second leave the token no choice in any case"
+    how = "listed" if is_listed(claim.model) else "bounded"
+    why = f"the first layer's results were {how}, and bounds on the second leave the token no choice in any case"
     return Audit(set(_latest[key]), why, (audit.FOLDS, audit.BOUNDS))

@@ -72,7 +72,7 @@ class Exploration(_Record):
 
 @dataclass(frozen=True)
 class Cases(_Record):
-    """The first layer's results are listed, and the second is bounded case by case.
+    """The first layer's results are listed or bounded, and the second is bounded case by case.
 
     `tokens` has, for each label of the claim's automaton, the tokens that its words may give.
     """

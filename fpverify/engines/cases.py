@@ -1,23 +1,27 @@
 """Choosing the lengths, the tokens and the partition for a proof by cases."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from fpverify.checker.cases import MOST_STATES, audit_cases, work_through
+from fpverify.checker.cases import MOST_STATES, audit_cases, is_listed, work_through
 from fpverify.claims.evidence import Cases
+from fpverify.engines.enumeration import enumeration
 from fpverify.engines.findings import Findings, Work
-from fpverify.engines.partitions import denominators
+from fpverify.engines.partitions import count_and_first_run, denominators
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.languages import dfa
 from fpverify.languages.automaton import Automaton
 from fpverify.languages.paths import Paths
 from fpverify.model.words import spell
+from fpverify.simulator.trunk import simulator
 
 _BYTES_PER_STATE, _BYTES_WITH_EDGES = 40, 100
 """Edges are kept only to tell which lengths reach a state."""
 _LONGEST_SAMPLE = 1024
 _BRIEF_STEPS = 100
+_MOST_LETTERS_TO_COUNT = 4
 
 
 def _tokens(findings: Findings, first: int) -> list[list[str]]:
@@ -37,11 +41,29 @@ def _tokens(findings: Findings, first: int) -> list[list[str]]:
     return result
 
 
-def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton, bool]]:
-    """First lengths and partitions, and whether to give up early.
+Attempts = Iterator[tuple[int, Automaton, bool]]
+"""First lengths and partitions, and whether to give up early."""
 
-    A partition by denominators ties the last vector to those that come before it, but has many more cases.
-    """
+
+def _with_boxes(findings: Findings) -> Attempts:
+    """Short words have the narrowest margins, and are left to enumeration."""
+    claim, model, letters = findings.claim, findings.claim.model, findings.claim.model.letters
+    first = max(findings.floor, int(16 / math.log2(max(letters, 2))))
+    first = first if claim.up_to is None else min(first, claim.up_to)
+    yield first, dfa.everything(letters), False
+    if not 1 < letters <= _MOST_LETTERS_TO_COUNT:
+        return
+    # The letter that the last position attends to most goes first, since its count fixes the last vector best.
+    forward, tokens = simulator(model), np.array([*range(letters), *model.closing])
+    x = forward.embed(tokens, np.zeros_like(tokens))
+    for letter in np.argsort(
+        -forward.scores(0, forward.queries(0, x[-1]), forward.keys(0, x[:letters]))[:, 0]
+    ):
+        yield first, count_and_first_run(letters, letter, 2**model.arithmetic.format.mantissa_bits), False
+
+
+def _with_lists(findings: Findings) -> Attempts:
+    """A partition by denominators ties the last vector to those that come before it, but has many more cases."""
     claim = findings.claim
     everything, by_sums = dfa.everything(claim.model.letters), denominators(claim, last_query_only=True)
     for least in (16, 256) if findings.seeks_bound else (0,):
@@ -52,17 +74,16 @@ def _attempts(findings: Findings) -> Iterator[tuple[int, Automaton, bool]]:
 
 def by_cases(findings: Findings) -> Work:
     claim = findings.claim
-    for first, partition, brief in _attempts(findings):
+    for first, partition, brief in (_with_lists if is_listed(claim.model) else _with_boxes)(findings):
         part = Cases(first, claim.up_to, partition.next.tolist(), _tokens(findings, first))
-        size = _BYTES_PER_STATE if first == 0 and claim.up_to is None else _BYTES_WITH_EDGES
+        lean = not is_listed(claim.model) or (first == 0 and claim.up_to is None)
+        size = _BYTES_PER_STATE if lean else _BYTES_WITH_EDGES
         most = min(2**17 if brief else MOST_STATES, findings.memory // size)
+        findings.report("working out the first layer's results")
         try:
             for steps, settled in enumerate(work_through(claim, claim.classes, part, most)):
-                findings.report(
-                    "listing the first layer's results"
-                    if settled is None
-                    else f"bounding the second layer case by case, {settled:.0%} done"
-                )
+                if settled is not None:
+                    findings.report(f"bounding the second layer case by case, {settled:.0%} done")
                 yield 0.1
                 if findings.conclusion():
                     return
@@ -75,5 +96,7 @@ def by_cases(findings: Findings) -> Work:
                 raise
             continue
         findings.proved(part, audit_cases(claim, claim.classes, part).observations)
+        if not findings.conclusion():
+            yield from enumeration(findings)
         return
     raise LimitError("a case leaves the token open")

@@ -16,6 +16,7 @@ from fpverify.languages.automaton import Automaton, explore, product
 from fpverify.simulator.trunk import Trunk, simulator
 
 _MARKED_POSITIONS = 80
+_LONG_RUN = 16
 
 
 def marks(claim: Claim) -> Automaton | None:
@@ -55,6 +56,25 @@ def _counts(letters: int, most: int) -> Automaton:
     states = np.arange((most + 1) ** letters)[:, None]
     place = (most + 1) ** np.arange(letters)
     return Automaton.of(states + place * (states // place % (most + 1) < most), np.zeros(len(states)))
+
+
+def count_and_first_run(letters: int, counted: int, most: int) -> Automaton:
+    """Tells how often one letter has occurred, up to `most` times; and until that is often, how the word began.
+
+    A causal layer treats the letters of the first run unlike the rest. Its length is kept to within a factor of 2.
+    """
+
+    def step(_: Array, letter: Array, state: Array) -> Array:
+        count, first, run, running = state.T
+        count, goes_on = (
+            np.minimum(count + (letter == counted), most),
+            running & ((run == 0) | (letter == first)),
+        )
+        run = np.where(goes_on, np.minimum(run + 1, _LONG_RUN), 1 << np.frexp(run)[1] >> 1)
+        began = np.array([np.where(goes_on, letter, first), run, goes_on]) * (count <= _LONG_RUN)
+        return pack(count, began.T)
+
+    return explore(dfa.everything(letters), pack(np.array([[0, 0, 0, 1]])), step, 2**16).automaton
 
 
 def denominators(claim: Claim, last_query_only: bool) -> Automaton | None:

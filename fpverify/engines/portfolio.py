@@ -123,6 +123,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
     single_words = claim.question in ("recognizes", "equivalent")
     automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
     solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
+    cases_delay = 5.0 if not cases.is_listed(claim.model) else 0.5 if findings.seeks_bound else 0.1
     table = [
         (
             outputs,
@@ -153,7 +154,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         ),
         (
             cases.applies(claim),
-            Task("cases", by_cases(findings), *((0.5, 2) if findings.seeks_bound else (0.1, 0.2))),
+            Task("cases", by_cases(findings), cases_delay, 2 if findings.seeks_bound else 0.2),
         ),
         (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
         (single_words, Task("search", search.needles(findings), 0.2, 0.5)),

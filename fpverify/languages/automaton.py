@@ -104,7 +104,8 @@ class Predecessors:
     """The edges into each state."""
 
     def __init__(self, automaton: Automaton) -> None:
-        targets = automaton.next.ravel()
+        if (targets := automaton.next.ravel()).size >= 2**31:
+            raise LimitError("the automaton has too many edges to number")
         self._columns = automaton.next.shape[1]
         edges = np.flatnonzero(targets >= 0)
         self._offsets = np.zeros(len(automaton) + 1, np.int32)

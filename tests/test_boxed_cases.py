@@ -1,0 +1,175 @@
+"""Proof by cases in formats of more than 8 bits: each bound against plain simulation, and forged proofs."""
+
+import itertools
+
+import numpy as np
+import pytest
+from helpers import HERE, decide, finished, model_of, modern_model, one_head, random_model, random_words
+from reference import ROUNDINGS
+
+import fpverify
+from fpverify.arithmetic.bounds import point, within
+from fpverify.arithmetic.formats import Arithmetic
+from fpverify.arithmetic.operations import Numbers
+from fpverify.checker.boxed_cases import first_layer_boxes
+from fpverify.checker.boxes import BoxForward
+from fpverify.checker.cases import applies, audit_cases
+from fpverify.checker.inputs import Inputs
+from fpverify.checker.ratios import Ratios
+from fpverify.checker.walks import Items, Walk
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Cases
+from fpverify.engines.partitions import count_and_first_run
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.languages import dfa
+from fpverify.languages.automaton import Automaton
+from fpverify.simulator.batch import Batch
+from fpverify.simulator.trunk import Trunk, simulator
+
+SYMMETRIC = ("nearest-even", "nearest-away", "zero")
+
+
+def two_layers(seed):
+    for attempt in itertools.count(1000 * seed):
+        data = (modern_model if seed % 4 == 3 else random_model)(attempt, ("e5m3", "e6m2"), depths=(2,))
+        rounding = SYMMETRIC[seed % 5 % 3]
+        kept = {key: data["arithmetic"][key] for key in ("format", "divide")}
+        data["arithmetic"] = kept | {
+            "softmax": ("plain", "shifted", "shifted")[seed % 3],
+            "rounding": rounding,
+        }
+        data |= {"positions": None} if isinstance(data.get("positions"), dict) else {}
+        if "inf" not in str(data) and applies(Claim("collapse", model := model_of(data))):
+            return model
+
+
+def edges_of(automaton, columns):
+    number = {(state, column): edge for edge, (state, column, _) in enumerate(zip(*automaton.edges()))}
+    states = itertools.accumulate(columns, lambda s, c: automaton.next[s, c], initial=automaton.starts[0])
+    return [number[pair] for pair in zip(states, columns)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_sums_hold_every_sequence(seed):
+    random = np.random.default_rng(seed)
+    settings = {"format": "e6m3", "rounding": SYMMETRIC[seed % 5 % 3]}
+    settings |= {
+        "divide": ("weights", "output")[seed // 4 % 2],
+        "softmax": ("shifted", "plain")[seed % 3 // 2],
+    }
+    model = model_of(one_head(settings, [0, 0, 0], [0, 0, 0], 0))
+    forward, boxes = simulator(model), BoxForward(model)
+    table = [[[1, 2], [1, 2], [2, 2]], [[0, 1], [2, 1], [1, 2]]][seed // 20]  # loops alone, or a cycle too
+    automaton = Automaton.of(table, [0, 0, 0])
+    scores = forward.ops.weights(random.normal(size=(6, 2)) * random.choice([0.5, 2, 6]))
+    values = forward.ops.weights(random.normal(size=(6, 2, 2)))
+    items = Items(np.repeat(range(6), 2), point(scores.ravel()), point(values.reshape(12, 2)))
+    if seed % 2:
+        items.scores["high"] = forward.ops.add(items.scores["high"], np.array(0.5))
+    sums = finished(Walk(boxes, automaton, 2**20).sums(items, items))
+    for word in random_words(random, 2, 60, 200):
+        taken = edges_of(automaton, word), random.choice(2, len(word), p=random.dirichlet([0.4] * 2))
+        terms = forward.terms(scores[taken], scores[taken].max())
+        denominator = forward.ops.sum(terms)
+        products = forward.products(terms, denominator, values[taken])
+        numerator = forward.ops.sum(np.vstack([np.zeros(2), products[:-1]]))
+        fits = within(point(numerator), sums.numerator) & within(point(products[-1]), sums.product)
+        assert (fits.all(axis=1) & within(point(denominator), sums.denominator))[
+            sums.edge == taken[0][-1]
+        ].any()
+    if (settings["rounding"], settings["divide"]) == ("nearest-even", "weights"):
+        assert np.abs(sums.results(boxes)["high"]).max() <= 12 * np.abs(values).max()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_vector_is_in_a_box_of_its_edge(seed):
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    forward, words = simulator(model), count_and_first_run(model.letters, 0, 2) if seed % 2 else None
+    words = dfa.everything(model.letters) if words is None or model.letters > 2 else words
+    inputs = Inputs.of(model, model.alphabet, words, [], 2**12)
+    try:
+        edge, boxes = finished(
+            first_layer_boxes(forward, Walk(BoxForward(model), inputs.automaton, 2**19), inputs)
+        )
+    except (EvidenceError, LimitError) as error:
+        pytest.skip(str(error))
+    for word in random_words(random, model.letters, 6):
+        tokens = np.array([*model.opening, *word, *model.closing])
+        vectors = Trunk(forward, tokens).last_inputs(np.arange(len(tokens)))
+        for taken, x in zip(edges_of(inputs.automaton, np.minimum(tokens, model.letters)), vectors):
+            assert within(point(x), boxes[edge == taken]).all(axis=1).any()
+
+
+@pytest.mark.parametrize("mode", ROUNDINGS)
+@pytest.mark.parametrize("least_weight", [2.0**-9, 2.0**-3])
+def test_sums_keep_their_ratios(mode, least_weight):
+    arithmetic, random = Arithmetic.parse({"format": "e4m3", "rounding": mode}), np.random.default_rng(0)
+    ops, found = Numbers(arithmetic), 0
+    for _ in range(40):
+        values = random.choice([-1, 1], 3) * random.choice([0.25, 0.5, 1, 1.25, 2], (2, 3))
+        ratios = Ratios(arithmetic, point(values), least_weight)
+        weights = ops.weights(least_weight * 4 ** random.random((12, 50, 1)))
+        totals = point(ops.sum(ops.mul(weights, values[random.integers(2, size=(12, 50))])))
+        assert within(totals, ratios.shrunk(totals)).all()
+        found += len(ratios.found)
+    assert (found > 0) == mode.startswith("nearest")
+
+
+def test_ratios_shrink_a_box_to_the_cone():
+    ratios = Ratios(
+        Arithmetic.parse({"format": "bfloat16"}), point(np.array([[1.0, -2.5], [-1, 1]])), 2.0**-8
+    )
+    wide = point(np.zeros((1, 2)))
+    wide["low"], wide["high"] = [1, -8], [8, 8]
+    shrunk = ratios.shrunk(wide)
+    assert (shrunk["low"].tolist(), shrunk["high"].tolist()) == ([[1, -8]], [[4, -2]])
+
+
+@pytest.mark.parametrize("seed", range(20, 40))
+def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
+    monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**22)
+    monkeypatch.setattr("fpverify.checker.boxed_cases._MOST_BOXES", 2**12)
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    (word,), names = random_words(random, model.letters, 1, 12), list(model.vocabulary)
+    claim = Claim("collapse", model, inputs="".join(model.alphabet[c] for c in word) if seed % 2 else None)
+    ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
+    tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
+    with pytest.raises((EvidenceError, LimitError)) as raised:
+        audit_cases(claim, claim.classes, Cases(len(word), None, [[0] * model.letters], tokens))
+    if "leaves the token open" not in str(raised.value):
+        pytest.skip(str(raised.value))
+
+
+def starts_with_a(**arithmetic):
+    """The first layer finds whether an `a` has occurred, and the second attends to a position where none has."""
+    data = one_head({"softmax": "shifted"} | arithmetic, [8, 0, 0], [1, 0, 0], 0.5)
+    second = {
+        "query": {"weight": [[0, 0, 0]], "bias": [1]},
+        "key": {"weight": [[0, 0, -8]]},
+        "value": {"weight": [[0, 0, 0], [0, 0, 0], [0, 0, 8]], "bias": [0, 0, -3]},
+    }
+    return model_of(data | {"layers": [*data["layers"], second]})
+
+
+def test_a_decoder_is_proved_at_every_length_and_a_wrong_language_is_not():
+    model = starts_with_a(format="e5m3")
+    verdict = decide(Claim("recognizes", model, regex="a.*"), "cases")
+    assert (verdict.verdict, verdict.up_to) == ("proved", None)
+    assert [part.method for part in verdict._evidence.parts] == ["enumeration", "cases"]
+    assert fpverify.check(verdict.certificate(), **HERE)
+    wrong = Claim("recognizes", model, regex="a.*|b{20}a")
+    with pytest.raises(EvidenceError, match="leaves the token open"):
+        audit_cases(wrong, wrong.classes, verdict._evidence.parts[1])
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "reason"),
+    [
+        ({"format": "e4m4", "softmax": "plain"}, "inf or NaN"),
+        ({"format": "e5m3", "rounding": "down"}, "neither up"),
+    ],
+)
+def test_overflow_and_directed_rounding_are_refused(arithmetic, reason):
+    claim = Claim("recognizes", starts_with_a(**arithmetic), regex="a.*")
+    with pytest.raises(EvidenceError, match=reason):
+        audit_cases(claim, claim.classes, Cases(4, None, [[0, 0]], [list(claim.model.vocabulary)] * 2))
