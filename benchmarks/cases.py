@@ -1,6 +1,6 @@
 """Time the command line on the recorded cases in tests/data, one whole process each.
 
-Usage: python benchmarks/cases.py collapse|decoders|trained|wide [ROW...] [--timeout SECONDS]
+Usage: python benchmarks/cases.py collapse|decoders|trained|wide [ROW...] [--timeout SECONDS] [--engine NAME]
 Exits 1 if a verdict contradicts the record.
 """
 
@@ -60,6 +60,7 @@ def main():
     parser.add_argument("kind", choices=["collapse", "decoders", "trained", "wide"])
     parser.add_argument("rows", nargs="*", type=int)
     parser.add_argument("--timeout", default="60")
+    parser.add_argument("--engine", default="auto")
     arguments = parser.parse_args()
     wrong = 0
     with tempfile.TemporaryDirectory() as folder:
@@ -80,7 +81,7 @@ def main():
             if arguments.rows and number not in arguments.rows:
                 continue
             began = time.monotonic()
-            flags = ["--json", "--timeout", arguments.timeout]
+            flags = ["--json", "--timeout", arguments.timeout, "--engine", arguments.engine]
             done = subprocess.run(
                 [sys.executable, "-m", "fpverify", *command, *flags], stdout=subprocess.PIPE
             )

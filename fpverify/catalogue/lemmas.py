@@ -1,6 +1,6 @@
 """The facts about rounding that the checker relies on when it re-executes bounds and sums.
 
-Each is stated at e4m3 for all five rounding modes.
+Each is stated at e4m3, and for all five rounding modes unless its title names some.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,6 +49,21 @@ def _error(mode: str) -> str:
     allowance = text.greater(relative, _n(scale * F.least, FLOAT16))
     errors = (add(a, f"(fp.neg {b})", FLOAT16, "up") for a, b in (("x", rounded), (rounded, "x")))
     return all_of(f"(fp.leq {error} {allowance})" for error in errors)
+
+
+def _doubling() -> Iterator[tuple[str, Query, str]]:
+    sums, products = [], []
+    for mode in ("nearest-even", "nearest-away"):
+        total, product = add("a", "b", F, mode), mul("a", "b", F, mode)
+        a, b, twice_total, twice_product = (add(x, x, F, mode) for x in ("a", "b", total, product))
+        normal = f"(fp.lt {_n(F.least_normal)} (fp.abs {product}) {_n(F.largest / 2)})"
+        sums.append(f"(fp.eq {add(a, b, F, mode)} {twice_total})")
+        products.append(f"(=> {normal} (fp.eq {mul('a', b, F, mode)} {twice_product}))")
+    body = tuple(f"(declare-const {name} {text.sort(F)})" for name in "ab")
+    small = all_of(f"(fp.leq (fp.abs {name}) {_n(F.largest / 4)})" for name in "ab")
+    for name, facts, limits in (("sum", sums, "overflow"), ("product", products, "overflow and underflow")):
+        title = f"rounding a {name} to nearest commutes with doubling, short of {limits}"
+        yield f"doubling-{name}", Query(title, (), body, text.negate(all_of(facts)), small), "unsat"
 
 
 def _exp_is_monotone() -> tuple[Query, str]:
@@ -135,6 +150,7 @@ def entries() -> Iterator[tuple[str, Query, str]]:
     even = text.any_of(f"(= d {_n(d)})" for d in (-4, -2, 2, 4))
     title = "inside a binade, addition commutes with a shift by an even number of ulps"
     yield "shift-in-binade", *_lemma(title, "x t d", [f"(fp.lt {_n(8)} x {_n(15)})", even], _shift)
+    yield from _doubling()
     title = "rounding is off by one relative error, or by one underflow, at most"
     premises = [f"(fp.leq {_n(0, FLOAT16)} x {_n(F.largest, FLOAT16)})"]
     yield "rounding-error", *_lemma(title, "x", premises, _error, FLOAT16)
