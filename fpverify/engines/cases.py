@@ -20,7 +20,7 @@ from fpverify.simulator.trunk import simulator
 _BYTES_PER_STATE, _BYTES_WITH_EDGES = 40, 100
 """Edges are kept only to tell which lengths reach a state."""
 _LONGEST_SAMPLE = 1024
-_BRIEF_STEPS = 100
+_BRIEF_STEPS, _BRIEF_STATES_LISTED, _BRIEF_STATES_BOXED = 100, 2**17, 2**22
 _MOST_LETTERS_TO_COUNT = 4
 
 
@@ -50,8 +50,9 @@ def _with_boxes(findings: Findings) -> Attempts:
     claim, model, letters = findings.claim, findings.claim.model, findings.claim.model.letters
     first = max(findings.floor, int(16 / math.log2(max(letters, 2))))
     first = first if claim.up_to is None else min(first, claim.up_to)
-    yield first, dfa.everything(letters), False
-    if not 1 < letters <= _MOST_LETTERS_TO_COUNT:
+    counts = 1 < letters <= _MOST_LETTERS_TO_COUNT
+    yield first, dfa.everything(letters), counts
+    if not counts:
         return
     # The letter that the last position attends to most goes first, since its count fixes the last vector best.
     forward, tokens = simulator(model), np.array([*range(letters), *model.closing])
@@ -73,12 +74,13 @@ def _with_lists(findings: Findings) -> Attempts:
 
 
 def by_cases(findings: Findings) -> Work:
-    claim = findings.claim
-    for first, partition, brief in (_with_lists if is_listed(claim.model) else _with_boxes)(findings):
+    claim, listed = findings.claim, is_listed(findings.claim.model)
+    brief_states = _BRIEF_STATES_LISTED if listed else _BRIEF_STATES_BOXED
+    for first, partition, brief in (_with_lists if listed else _with_boxes)(findings):
         part = Cases(first, claim.up_to, partition.next.tolist(), _tokens(findings, first))
-        lean = not is_listed(claim.model) or (first == 0 and claim.up_to is None)
+        lean = not listed or (first == 0 and claim.up_to is None)
         size = _BYTES_PER_STATE if lean else _BYTES_WITH_EDGES
-        most = min(2**17 if brief else MOST_STATES, findings.memory // size)
+        most = min(brief_states if brief else MOST_STATES, findings.memory // size)
         findings.report("working out the first layer's results")
         try:
             for steps, settled in enumerate(work_through(claim, claim.classes, part, most)):
