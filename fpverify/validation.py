@@ -33,6 +33,13 @@ def validate(schema: type[T], data: object, place: str = "") -> T:
         return typing.cast(T, _adapter(typing.cast(Any, schema)).validate_python(data))
     except ValidationError as failure:
         errors = failure.errors()
+    # Every member of a union complains, and the one to hear is the one that the object's `method` names.
+    unnamed = [e for e in errors if e["type"] == "literal_error" and e["loc"][-1:] == ("method",)]
+    members = [e["loc"][:-1] for e in unnamed]
+    errors = [e for e in errors if not any(e["loc"][: len(loc)] == loc for loc in members)]
+    if not errors:
+        owner, method = _place(place, list(members[0][:-1])), quote(unnamed[0]["input"])
+        raise InputError(f"{owner} has the method {method}, which this release does not know")
     # A misspelt key is also reported as a missing one, and the misspelling is the useful half.
     unknown = [e for e in errors if e["type"] in ("extra_forbidden", "unexpected_keyword_argument")]
     error = (unknown or errors)[0]

@@ -124,6 +124,18 @@ def test_a_change_that_breaks_the_claim_or_its_evidence_is_rejected(name, path, 
     assert result.reason
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "reason"),
+    [
+        ("first", 4.5, "first is 4.5, but it must be a valid integer"),
+        ("frist", 4, 'did you mean "first"'),
+        ("method", "guess", 'evidence.parts[0] has the method "guess", which this release does not know'),
+    ],
+)
+def test_a_malformed_part_is_judged_by_the_method_that_it_names(key, value, reason):
+    assert reason in fpverify.check(changed("saturation", f"evidence.parts.0.{key}", value), **HERE).reason
+
+
 @pytest.mark.parametrize("forged", [box(np.nan, np.nan), box(0, 0), box(1, 0), box(0, 1e-3)], ids=str)
 def test_forged_invariants_are_rejected(forged):
     """The true claim keeps its shape, so only the checks on the boxes themselves can object."""
