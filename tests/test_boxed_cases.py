@@ -140,13 +140,14 @@ def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
         pytest.skip(str(raised.value))
 
 
-def starts_with_a(**arithmetic):
+def starts_with_a(scale=1, **arithmetic):
     """The first layer finds whether an `a` has occurred, and the second attends to a position where none has."""
     data = one_head({"softmax": "shifted"} | arithmetic, [8, 0, 0], [1, 0, 0], 0.5)
     second = {
         "query": {"weight": [[0, 0, 0]], "bias": [1]},
         "key": {"weight": [[0, 0, -8]]},
         "value": {"weight": [[0, 0, 0], [0, 0, 0], [0, 0, 8]], "bias": [0, 0, -3]},
+        "scale": scale,
     }
     return model_of(data | {"layers": [*data["layers"], second]})
 
@@ -162,14 +163,22 @@ def test_a_decoder_is_proved_at_every_length_and_a_wrong_language_is_not():
         audit_cases(wrong, wrong.classes, verdict._evidence.parts[1])
 
 
+def test_a_few_short_inputs_are_proved_too():
+    verdict = decide(Claim("recognizes", starts_with_a(format="e5m3"), regex="a.*", inputs="ab|ba"), "cases")
+    assert verdict.verdict == "proved"
+    assert fpverify.check(verdict.certificate(), **HERE)
+
+
 @pytest.mark.parametrize(
-    ("arithmetic", "reason"),
+    ("settings", "reason"),
     [
         ({"format": "e4m4", "softmax": "plain"}, "inf or NaN"),
+        ({"format": "e4m4", "scale": 1000}, "inf or NaN"),
+        ({"format": "e5m3", "scale": "nan"}, "inf or NaN"),
         ({"format": "e5m3", "rounding": "down"}, "neither up"),
     ],
 )
-def test_overflow_and_directed_rounding_are_refused(arithmetic, reason):
-    claim = Claim("recognizes", starts_with_a(**arithmetic), regex="a.*")
+def test_overflow_and_directed_rounding_are_refused(settings, reason):
+    claim = Claim("recognizes", starts_with_a(**settings), regex="a.*")
     with pytest.raises(EvidenceError, match=reason):
         audit_cases(claim, claim.classes, Cases(4, None, [[0, 0]], [list(claim.model.vocabulary)] * 2))

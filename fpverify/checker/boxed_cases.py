@@ -155,9 +155,9 @@ def settle(
     allowed_at = np.array([allowed(some) for some in labels])[np.searchsorted(labels, label)]
     edge, vectors = yield from first_layer_boxes(forward, walk, inputs)
     queries, keys, values = (part(1, vectors)[:, 0] for part in (boxes.queries, boxes.keys, boxes.values))
-    require_finite(vectors, queries, keys)
-    scale = forward.weights.layers[1].scale
-    size = np.maximum(-hull(keys)["low"], hull(keys)["high"]) * (1 if scale is None else abs(scale))
+    scale = np.abs(1.0 if (own := forward.weights.layers[1].scale) is None else own)
+    require_finite(vectors, queries, keys, point(scale))
+    size = np.maximum(-hull(keys)["low"], hull(keys)["high"]) * scale
 
     def doubt(some: Array) -> Array:
         """By how much the score of one key may differ over a box of queries."""

@@ -30,7 +30,7 @@ def _words_up_to(classes: Automaton, most: float, last: int | None) -> tuple[int
         if total + counts.sum() + 64 > most:
             break
         length, total = length + 1, total + counts.sum() + 64  # each length has a fixed cost too
-    return length, total
+    return length if last is None or counts.any() else last, total
 
 
 def seconds_to_finish(claim: Claim) -> float:
