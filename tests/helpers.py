@@ -30,10 +30,10 @@ def equal(a, b):
     return np.array_equal(np.asarray(a, float), np.asarray(b, float), equal_nan=True)
 
 
-def decide(claim, engine="auto", seconds=60.0, polish=None):
+def decide(claim, engine="auto", seconds=60.0, polish=None, memory=2**27):
     """In this process, with a soft limit on time."""
     decision = Decision(
-        Findings(claim.validated(), 2**27, time.monotonic() + seconds), engine, lambda _: None
+        Findings(claim.validated(), memory, time.monotonic() + seconds), engine, lambda _: None
     )
     decision.polish = decision.polish if polish is None else polish
     return decision.decide(lane="second")

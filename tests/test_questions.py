@@ -22,9 +22,9 @@ SLOW_DECODERS = {"contains-a-round-up.json", "averaged-wide-sum.json"}
 )
 def test_recorded_collapse_rows(number):
     row = COLLAPSE[number - 1]
-    verdict = decide(
-        Claim("collapse", model_of(row["model"])), seconds=600, polish=None if "least_bound" in row else 0
-    )
+    # A least bound can take an automaton of millions of states.
+    effort = {"memory": 2**31} if "least_bound" in row else {"polish": 0}
+    verdict = decide(Claim("collapse", model_of(row["model"])), seconds=600, **effort)
     if "least_bound" in row:
         assert (verdict.verdict, verdict.bound) == (
             "proved" if row["least_bound"] else "refuted",
