@@ -18,6 +18,13 @@ def flat(values: Array) -> Array:
     return values.reshape(len(values), int(np.prod(values.shape[1:])))
 
 
+def ranges(first: Array, end: Array) -> tuple[Array, Array]:
+    """For every number from each `first` to below its `end`: which range it is from, and the number."""
+    sizes = end - first
+    which = np.repeat(np.arange(len(sizes)), sizes)
+    return which, np.arange(len(which)) + (end - np.cumsum(sizes))[which]
+
+
 def pack(*columns: Array) -> Array:
     """Rows of 32-bit words that are equal exactly when the values are, with one zero and one NaN.
 

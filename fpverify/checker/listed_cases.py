@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 
 import numpy as np
 
-from fpverify.arithmetic.arrays import Array, flat
+from fpverify.arithmetic.arrays import Array, flat, ranges
 from fpverify.arithmetic.bounds import box, hull, hull_by, point
 from fpverify.arithmetic.rounding import quiet, round_weights
 from fpverify.checker.boxes import BoxForward
@@ -32,9 +32,7 @@ class _Tree:
         self._order, sides = np.arange(len(rows)), np.nan_to_num(sides, nan=-1e9, posinf=1e8, neginf=-1e8)
         spans, hulls, children, count = [np.array([[0, len(rows)]])], [], [], 1
         while len(span := spans[-1]):
-            sizes = span[:, 1] - span[:, 0]
-            node = np.repeat(np.arange(len(span)), sizes)
-            places = np.arange(len(node)) + (span[:, 1] - np.cumsum(sizes))[node]
+            node, places = ranges(*span.T)
             members = self._order[places]
             hulls.append(hull_by(point(rows[members]), node, len(span)))
             extent = hull_by(point(sides[members]), node, len(span))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpverify.arithmetic import sums
-from fpverify.arithmetic.arrays import Array, distinct
+from fpverify.arithmetic.arrays import Array, distinct, ranges
 from fpverify.arithmetic.bounds import box, clip, hull_by, is_finite, point
 from fpverify.arithmetic.rounding import Rounder, all_values, round_weights
 from fpverify.checker.boxes import BoxForward
@@ -56,12 +56,9 @@ def require_finite(*boxes: Array) -> None:
 
 
 def _ranges(first: Array, end: Array, limit: int) -> tuple[Array, Array]:
-    """Every number from each `first` to below its `end`, and which range it is from."""
-    sizes = end - first
-    if sizes.sum() > limit:
+    if (end - first).sum() > limit:
         raise LimitError("the running denominator has too many ways to go")
-    which = np.repeat(np.arange(len(sizes)), sizes)
-    return which, np.arange(len(which)) + (end - np.cumsum(sizes))[which]
+    return ranges(first, end)
 
 
 def _greatest(node: Array, rows: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpverify.arithmetic.arrays import Array, RowIndex, distinct, pack
+from fpverify.arithmetic.arrays import Array, RowIndex, distinct, pack, ranges
 from fpverify.errors import LimitError
 
 NONE = -1
@@ -116,9 +116,8 @@ class Predecessors:
 
     def of(self, states: Array) -> tuple[Array, Array, Array]:
         """For each edge into the states: which of them it enters, its source and its column."""
-        first, counts = self._offsets[states], self._offsets[states + 1] - self._offsets[states]
-        which = np.repeat(np.arange(len(states)), counts)
-        edges = self._edges[np.arange(len(which)) + (first - np.cumsum(counts) + counts)[which]]
+        which, places = ranges(self._offsets[states], self._offsets[states + 1])
+        edges = self._edges[places]
         return which, edges // self._columns, edges % self._columns
 
 
