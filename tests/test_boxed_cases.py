@@ -8,15 +8,16 @@ from helpers import HERE, decide, finished, model_of, modern_model, one_head, ra
 from reference import ROUNDINGS
 
 import fpverify
-from fpverify.arithmetic.bounds import point, within
+from fpverify.arithmetic.bounds import box, point, within
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.operations import Numbers
-from fpverify.checker.boxed_cases import first_layer_boxes
+from fpverify.arithmetic.rounding import all_values
+from fpverify.checker.boxed_cases import _Rest, first_layer_boxes, settle
 from fpverify.checker.boxes import BoxForward
 from fpverify.checker.cases import applies, audit_cases
 from fpverify.checker.inputs import Inputs
 from fpverify.checker.ratios import Ratios
-from fpverify.checker.walks import Items, Walk
+from fpverify.checker.walks import Items, Sums, Walk
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Cases
 from fpverify.engines.partitions import count_and_first_run
@@ -98,6 +99,81 @@ def test_every_vector_is_in_a_box_of_its_edge(seed):
         vectors = Trunk(forward, tokens).last_inputs(np.arange(len(tokens)))
         for taken, x in zip(edges_of(inputs.automaton, np.minimum(tokens, model.letters)), vectors):
             assert within(point(x), boxes[edge == taken]).all(axis=1).any()
+
+
+def attentive(seed, **more):
+    """Second-layer queries, keys and values that all vary with what the first layer found."""
+    random = np.random.default_rng(seed)
+    data = one_head({"format": "e6m2", "softmax": "shifted"}, [1, 0, 0], [1, -1, 0], 0, **more)
+    second = {
+        "query": {"weight": [[0, 0, 1]]},
+        "key": {"weight": [random.uniform(0.5, 1, 3).tolist()]},
+        "value": {"weight": random.normal(size=(3, 3)).tolist()},
+    }
+    return model_of(data | {"layers": [*data["layers"], second]})
+
+
+@pytest.mark.parametrize("positions", [None, [[0, 0, 0], [0.5, 1, 0]]])
+def test_every_word_is_in_a_case_that_was_settled(positions, monkeypatch):
+    model, random, cases, walked = attentive(0, positions=positions), np.random.default_rng(0), [], []
+
+    class RecordedWalk(Walk):
+        def sums(self, items, last):
+            walked.append(items)
+            return super().sums(items, last)
+
+    class RecordedRest:
+        def __init__(self, boxes, sums, _ratios, edge, vectors, _allowed):
+            cases.append((edge, vectors, walked[-1], sums.edge, sums.results(boxes)))
+
+        def holds(self):
+            yield
+            return True
+
+    def among(x, boxes):
+        return within(point(x), boxes).all(axis=1).any()
+
+    monkeypatch.setattr("fpverify.checker.boxed_cases.Walk", RecordedWalk)
+    monkeypatch.setattr("fpverify.checker.boxed_cases._Rest", RecordedRest)
+    forward, inputs = simulator(model), Inputs.of(model, model.alphabet, dfa.everything(2), [], 2**12)
+    finished(settle(forward, inputs, lambda _: np.ones(4, bool), 2**22))
+    assert len(cases) > 2
+    for word in random_words(random, 2, 100):
+        tokens = np.array([*word, *model.closing])
+        *earlier, last = edges_of(inputs.automaton, tokens)
+        x = Trunk(forward, tokens).last_inputs(np.arange(len(tokens)))
+        query, keys, values = forward.queries(1, x[-1]), forward.keys(1, x), forward.values(1, x)
+        result = forward.attend(1, query, keys, values, np.ones(len(x), bool)).result
+        seen = np.hstack([forward.scores(1, query, keys), values[:, 0]])
+        own = [case[2:] for case in cases if among(x[-1], case[1][case[0] == last])]
+        assert own
+        for items, ends, results in own:
+            bounds = np.column_stack([items.scores, items.values])
+            assert all(among(row, bounds[items.edge == edge]) for edge, row in zip(earlier, seen))
+            assert among(result, results[ends == last])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_splitting_settles_exactly_what_every_point_does(seed):
+    model, random = two_layers(seed), np.random.default_rng(seed)
+    forward, boxes, values = simulator(model), BoxForward(model), all_values(model.arithmetic.format)
+    vectors = forward.ops.weights(random.normal(size=(4, model.width)) / 2)
+    seen = forward.values(1, vectors)[:, 0]
+    product = forward.ops.weights(random.normal(size=(1, seen.shape[1])))
+    low = np.searchsorted(values, random.normal(size=seen.shape[1]))
+    numerators = values[low + np.array(list(itertools.product(range(6), repeat=len(low))))]
+    results = forward.normalise(forward.ops.add(numerators, product), np.ones(1))
+    given = np.unique(forward.logits(forward.finish(1, vectors[:, None], results[:, None])).argmax(axis=-1))
+    edge, numerator = np.zeros(len(vectors), np.intp), box(values[low], values[low + 5])[None]
+    sums = Sums(edge[:1], point(np.ones(1)), numerator, point(product), np.ones(1))
+    no_ratios = Ratios(model.arithmetic, box(-np.ones_like(seen), np.ones_like(seen)), 1)
+
+    def holds(tokens):
+        allowed = np.isin(np.arange(len(model.vocabulary)), tokens)[None]
+        return finished(_Rest(boxes, sums, no_ratios, edge, point(vectors), allowed).holds())
+
+    assert holds(given)
+    assert not any(holds(given[given != token]) for token in given)
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
