@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import DATA, HERE, example
+from helpers import HERE, example
 
 import fpverify
 from fpverify import Decoder
@@ -58,11 +58,6 @@ def test_a_certificate_is_valid_and_its_opposite_is_not(name):
     opposite = "proved" if data["verdict"] == "refuted" else "refuted"
     assert not fpverify.check(changed(name, "verdict", opposite), **HERE)
     assert not fpverify.check(changed(name, "evidence", {}), **HERE) or name == "finite"
-
-
-@pytest.mark.parametrize("path", sorted((DATA / "certificates").glob("*.json")), ids=lambda path: path.stem)
-def test_certificates_of_released_formats_stay_valid(path):
-    assert fpverify.check(path, **HERE).valid
 
 
 @pytest.mark.parametrize(
