@@ -49,7 +49,7 @@ def test_imports_run_one_way():
 
 def test_one_module_imports_z3():
     assert {path.relative_to(ROOT).as_posix() for path, _, module in imports() if module[0] == "z3"} == {
-        "fpverify/smt/solver.py"
+        "fpverify/smt/session.py"
     }
 
 

@@ -7,17 +7,12 @@ import numpy as np
 import pytest
 import reference
 from circuits import circuit_differs, clauses_differ
-from helpers import decide, equal, model_of
+from helpers import equal
 from reference import ROUNDINGS, Reference, values_of
 
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.operations import Numbers
 from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
-from fpverify.checker.check import check
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Evidence, Unrolling
-from fpverify.errors import LimitError
-from fpverify.smt.text import is_reliable
 
 BINARY = {
     "add": lambda ops, a, b: ops.add(a, b),
@@ -65,10 +60,7 @@ def test_every_sum_of_two_through_a_wider_format(small_format, mode, settings):
     assert equal(
         Numbers(Arithmetic.parse(arithmetic)).sum(np.array(np.meshgrid(values, values, indexing="ij"))), table
     )
-    if is_reliable(Format.parse(small_format)):
-        assert not circuit_differs(
-            small_format, arithmetic, lambda ops, a, b: ops.sum(np.stack([a, b])), table
-        )
+    assert not circuit_differs(small_format, arithmetic, lambda ops, a, b: ops.sum(np.stack([a, b])), table)
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
@@ -76,8 +68,7 @@ def test_every_root(small_format, mode):
     table, rounder = oracle("sqrt", small_format, mode), Rounder(Format.parse(small_format), mode)
     assert equal(rounder.sqrt(np.array(values_of(small_format))), table)
     assert not clauses_differ(small_format, {"rounding": mode}, lambda ops, x: ops.sqrt(x), table)
-    if is_reliable(rounder.format):
-        assert not circuit_differs(small_format, {"rounding": mode}, lambda ops, x: ops.sqrt(x), table)
+    assert not circuit_differs(small_format, {"rounding": mode}, lambda ops, x: ops.sqrt(x), table)
 
 
 def through_float32(ops, x):
@@ -107,23 +98,9 @@ def differing_circuits(name, mode):
             yield key
 
 
-@pytest.mark.parametrize(("name", "mode"), [*zip(("e2m3", "e3m5", "e4m9", "e5m17"), ROUNDINGS)])
-def test_circuits_at_the_longest_mantissa_that_is_trusted(name, mode):
+@pytest.mark.parametrize(("name", "mode"), [*zip(("e2m3", "e3m5", "e4m9", "e5m17", "e3m8"), ROUNDINGS)])
+def test_circuits_where_the_mantissa_is_long_for_the_exponent(name, mode):
     assert list(differing_circuits(name, mode)) == []
-
-
-def test_z3_is_wrong_past_that_and_is_not_asked(monkeypatch):
-    data = {"version": 1, "alphabet": ["a"], "special": ["<eos>"], "accept": ["<eos>"], "layers": []}
-    data |= {"embedding": [[{"min": 0.04, "max": 0.045}], [0]], "final_norm": {"type": "rms", "epsilon": 0}}
-    data |= {"arithmetic": {"format": "e3m8"}, "unembedding": {"weight": [[0], [1]], "bias": [0.5, 0]}}
-    claim = Claim("recognizes", model_of(data), regex="aa", up_to=1)
-    assert "not reliable in e3m8" in decide(claim, "smt").reason
-    with pytest.raises(LimitError, match="not reliable"):
-        check(claim, "proved", Evidence([Unrolling(0, 1)]))
-    monkeypatch.setattr("fpverify.smt.text._require_reliable", lambda *_: None)
-    assert {"mul", "sqrt"} <= set(differing_circuits("e3m8", "nearest-even")), (
-        "a newer Z3 may have mended this"
-    )
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fpverify.arithmetic.formats import FLOAT16, Arithmetic, Format
-from fpverify.smt import text
+from fpverify.smt import circuits, text
+from fpverify.smt.circuits import add, div, mul
 from fpverify.smt.script import Script
 from fpverify.smt.terms import Terms
-from fpverify.smt.text import Query, add, all_of, div, is_finite, mul
+from fpverify.smt.text import Query, all_of, is_finite
 
 F = Format(4, 3)
 
@@ -44,7 +45,7 @@ def _shift(mode: str) -> str:
 def _error(mode: str) -> str:
     """x stands for an exact result. The allowance is rounded down, and the error away from zero."""
     scale = 0.5 if mode.startswith("nearest") else 1
-    rounded = text.convert(text.convert("x", FLOAT16, F, mode), F, FLOAT16, mode)
+    rounded = circuits.convert(circuits.convert("x", FLOAT16, F, mode), F, FLOAT16, mode)
     relative = mul("x", _n(scale * 2.0**-F.mantissa_bits, FLOAT16), FLOAT16, "down")
     allowance = text.greater(relative, _n(scale * F.least, FLOAT16))
     errors = (add(a, f"(fp.neg {b})", FLOAT16, "up") for a, b in (("x", rounded), (rounded, "x")))
@@ -93,7 +94,7 @@ def entries() -> Iterator[tuple[str, Query, str]]:
     yield monotone("addition", [], lambda x, mode: add(x, "c", F, mode))
     yield monotone("positive-multiple", [positive], lambda x, mode: mul(x, "c", F, mode))
     yield monotone("positive-quotient", [positive], lambda x, mode: div(x, "c", F, mode))
-    yield monotone("narrowing", [], lambda x, mode: text.convert(x, FLOAT16, F, mode), FLOAT16)
+    yield monotone("narrowing", [], lambda x, mode: circuits.convert(x, FLOAT16, F, mode), FLOAT16)
     yield "exp-monotone", *_exp_is_monotone()
     title, premises = (
         "a larger denominator gives a smaller quotient",

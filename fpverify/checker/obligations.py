@@ -1,5 +1,6 @@
 """Small FPSort queries: each states one fact about one operation, and is unsatisfiable if it holds."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +10,8 @@ from fpverify.arithmetic.arrays import Array
 from fpverify.arithmetic.bounds import Ledger, box, is_finite
 from fpverify.arithmetic.formats import Arithmetic, Format
 from fpverify.arithmetic.rounding import Rounder
-from fpverify.smt import text
+from fpverify.errors import LimitError
+from fpverify.smt import circuits, text
 from fpverify.smt.text import Query
 
 
@@ -29,19 +31,26 @@ class Variables:
 
 
 def overflow(arithmetic: Arithmetic, place: str, terms: Array, values: Array) -> Iterator[Query]:
-    """The steps of the overflow argument for a head whose late terms and whose values lie in these boxes."""
+    """The steps of the overflow argument for a head whose late terms and whose values lie in these boxes.
+
+    They confirm bounds that the checker re-executes, and those stand alone where Z3 has no circuit.
+    """
+    if not arithmetic.fused and arithmetic.division == "quotient":
+        with contextlib.suppress(LimitError):
+            yield from list(_overflow(arithmetic, place, terms, values))
+
+
+def _overflow(arithmetic: Arithmetic, place: str, terms: Array, values: Array) -> Iterator[Query]:
     base, wide, mode = arithmetic.format, arithmetic.accumulator, arithmetic.rounding
-    if arithmetic.fused or arithmetic.division != "quotient" or not all(map(text.is_reliable, (base, wide))):
-        return  # the bounds that the checker re-executes stand alone
     infinity, least = text.literal(np.inf, base), float(terms["low"])
 
     def overflowed(partial: str) -> str:
-        return f"(= {text.convert(partial, wide, base, mode)} {infinity})"
+        return f"(= {circuits.convert(partial, wide, base, mode)} {infinity})"
 
     if arithmetic.sum != "exact":
         declare = Variables()
         partial, term = declare("partial", wide), declare("term", wide)
-        after = text.add(partial, term, wide, mode)
+        after = circuits.add(partial, term, wide, mode)
         if arithmetic.sum == "sequential" and _never_stalls(arithmetic, least):
             premises = [f"(fp.geq {partial} {text.literal(0, wide)})", text.negate(overflowed(partial))]
             premises.append(f"(fp.geq {term} {text.literal(least, wide)})")
@@ -52,13 +61,13 @@ def overflow(arithmetic: Arithmetic, place: str, terms: Array, values: Array) ->
         declare = Variables()
         term, value = declare("term", base), declare("value", base)
         premises = [text.inside(term, box(0, base.largest), base), text.inside(value, values, base)]
-        product = text.mul(text.div(term, infinity, base, mode), value, base, mode)
+        product = circuits.mul(circuits.div(term, infinity, base, mode), value, base, mode)
         allowed = text.inside(product, box(0, 0, ~is_finite(values)), base)
         yield declare.claim(f"{place}: a term over inf, times a value, vanishes", premises, allowed)
     else:
         declare = Variables()
         numerator = declare("numerator", base)
-        quotient = text.div(numerator, infinity, base, mode)
+        quotient = circuits.div(numerator, infinity, base, mode)
         yield declare.claim(
             "a finite numerator over inf is 0", [text.is_finite(numerator)], f"(fp.isZero {quotient})"
         )
@@ -102,14 +111,14 @@ def from_ledger(ledger: Ledger, arithmetic: Arithmetic) -> list[Query]:
 def _write(operation: str, operands: list[str], target: Format, arithmetic: Arithmetic) -> str:
     mode = arithmetic.rounding
     if operation == "narrow":
-        return text.convert(operands[0], target, arithmetic.format, mode)
+        return circuits.convert(operands[0], target, arithmetic.format, mode)
     if operation == "sum":
-        wide = text.exact_format(target, len(operands))
-        total, *rest = (text.convert(x, target, wide, mode) for x in operands)
+        wide = circuits.exact_format(target, len(operands))
+        total, *rest = (circuits.convert(x, target, wide, mode) for x in operands)
         for term in rest:
-            total = text.add(total, term, wide, mode)
-        return text.convert(total, wide, target, mode)
+            total = circuits.add(total, term, wide, mode)
+        return circuits.convert(total, wide, target, mode)
     a, b = operands
     if operation == "max":
         return text.greater(a, b)
-    return {"add": text.add, "mul": text.mul, "div": text.div}[operation](a, b, target, mode)
+    return {"add": circuits.add, "mul": circuits.mul, "div": circuits.div}[operation](a, b, target, mode)

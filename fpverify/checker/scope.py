@@ -2,7 +2,6 @@
 
 from fpverify.claims.claim import Claim
 from fpverify.model.decoder import Model
-from fpverify.smt.text import is_reliable
 
 
 def out_of_scope(method: str, claim: Claim) -> str | None:
@@ -21,8 +20,4 @@ def _obstacle(method: str, model: Model) -> str | None:
     plain = not any(model.norms) and all(layer.activation == "relu" for layer in model.layers)
     if method == "solver" and not (plain and model.arithmetic.is_basic):
         return "Z3 proves the steps of an invariant only for ReLU, no norms and the first six settings"
-    if method == "solver" and not all(
-        map(is_reliable, (model.arithmetic.format, model.arithmetic.accumulator))
-    ):
-        return "Z3's circuits are not reliable where the exponent is this short for the mantissa"
     return None

@@ -1,1 +1,1 @@
-"""The decoder as SMT-LIB floating-point terms. Only `solver` imports z3."""
+"""The decoder as SMT-LIB floating-point terms. Only `session` imports z3."""

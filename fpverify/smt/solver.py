@@ -1,10 +1,10 @@
-"""The one place where Z3 is called."""
+"""Asking Z3 whether a query is satisfiable."""
 
 import enum
 import hashlib
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ import numpy as np
 from fpverify.arithmetic.formats import Format
 from fpverify.arithmetic.rounding import from_bits
 from fpverify.errors import EvidenceError, LimitError
+from fpverify.smt.circuits import require_tried
+from fpverify.smt.session import BLASTING, session
 from fpverify.smt.text import Query
 
 _REWRITING = ("solve-eqs", "simplify", "propagate-values")
 """Folds constants through FPSort definitions. On clauses it only costs time."""
-_SOLVING = ("fpa2bv", "simplify", "bit-blast", "sat")
+_INTERRUPTED = "interrupted from keyboard"
+"""Z3 takes Ctrl-C for itself while it solves, and reports it as a reason for having no answer."""
 
 
 class Status(enum.Enum):
@@ -37,21 +40,16 @@ _unsatisfiable: set[bytes] = set()
 """Digests of the texts that Z3 has refuted in this process, so that checking a fresh proof costs nothing."""
 
 
-@cache
-def _z3() -> Any:
-    import z3
-
-    return z3
-
-
 def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None) -> Answer:
     """Raises LimitError if Z3 gives no answer. `seconds` is a soft limit; the hard one is on the process."""
-    z3, text = _z3(), query.text()
+    (z3, context), text = session(), query.text()
     digest = hashlib.sha256("\n".join([*query.body, query.premises, query.goal]).encode()).digest()
     if digest in _unsatisfiable:
         return Answer(Status.UNSAT)
+    require_tried("\n".join(line for line in text.splitlines() if not line.startswith(";")))
     mostly_clauses = text.count("\n(assert (or ") > 10 * text.count("FloatingPoint")
-    solver = z3.Then(*(() if mostly_clauses else _REWRITING), *_SOLVING).solver()
+    solver = z3.Then(*(() if mostly_clauses else _REWRITING), *BLASTING, "sat", ctx=context).solver()
+    solver.set("ctrl_c", threading.current_thread() is threading.main_thread())
     if seconds is not None:
         solver.set("timeout", max(1, int(seconds * 1000)))
     try:
@@ -65,12 +63,15 @@ def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None
         _unsatisfiable.add(digest)
         return Answer(Status.UNSAT)
     if result != z3.sat:
+        if solver.reason_unknown() == _INTERRUPTED:
+            raise KeyboardInterrupt
         raise LimitError(f"Z3 gave no answer ({solver.reason_unknown()}) on: {query.name}")
     if not wanted:
         return Answer(Status.SAT)
     # Parsing the declarations again gives the same constants, without walking through the whole model.
     declarations = "".join(_declaration(text, name) for name in wanted)
-    equations = z3.parse_smt2_string(declarations + "".join(f"(assert (= {name} {name}))" for name in wanted))
+    mentions = "".join(f"(assert (= {name} {name}))" for name in wanted)
+    equations = z3.parse_smt2_string(declarations + mentions, ctx=context)
     model = solver.model()
     values = (_read(model.eval(equation.arg(0), model_completion=True)) for equation in equations)
     return Answer(Status.SAT, dict(zip(wanted, values, strict=True)))
@@ -83,14 +84,14 @@ def _declaration(text: str, name: str) -> str:
 
 def _read(value: Any) -> float:
     """Floats are read as bits: Z3's own conversions are wrong outside Float64."""
-    z3 = _z3()
+    z3, _ = session()
     if z3.is_bool(value):
         return float(z3.is_true(value))
     if not z3.is_fp(value):
         return float(value.as_long())
-    if z3.is_true(z3.simplify(z3.fpIsNaN(value))):
+    if z3.is_true(z3.simplify(z3.fpIsNaN(value, value.ctx))):
         return float("nan")
-    bits = z3.simplify(z3.fpToIEEEBV(value)).as_long()
+    bits = z3.simplify(z3.fpToIEEEBV(value, value.ctx)).as_long()
     return float(from_bits(np.array(bits), Format(value.ebits(), value.sbits() - 1)))
 
 

@@ -20,7 +20,7 @@ from fpverify.arithmetic.bounds import Bounds
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.operations import Numbers, Operations
 from fpverify.arithmetic.rounding import all_values, quiet
-from fpverify.smt import ladders, text
+from fpverify.smt import circuits, ladders, text
 from fpverify.smt.relaxed import Relaxed
 from fpverify.smt.script import Choice, Script
 from fpverify.smt.values import Float, Value, Values, is_constant
@@ -201,8 +201,8 @@ class Terms(Operations):
     def sum(self, terms: Array) -> Array:
         order, base, wide = self.arithmetic.sum, self.arithmetic.format, self.arithmetic.accumulator
         if order == "exact":
-            wide = text.exact_format(
-                text.reliable(base.of_products) if self.arithmetic.fused else base, len(terms)
+            wide = circuits.exact_format(
+                circuits.roomy(base.of_products) if self.arithmetic.fused else base, len(terms)
             )
 
         def total(*column: Value) -> Value:

@@ -1,4 +1,4 @@
-"""SMT-LIB text for floating-point values and operations.
+"""SMT-LIB text for floating-point values, conditions and queries. `circuits.py` has the operations that round.
 
 Queries are written as text, so the solver reads exactly what a user can export. Values are written as
 bits, and every operation names its rounding mode.
@@ -13,7 +13,6 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array
 from fpverify.arithmetic.formats import Format
-from fpverify.errors import LimitError
 
 MODES = {"nearest-even": "RNE", "nearest-away": "RNA", "up": "RTP", "down": "RTN", "zero": "RTZ"}
 
@@ -23,17 +22,17 @@ def comment(text: str) -> str:
     return "; " + json.dumps(text)[1:-1].replace('\\"', '"')
 
 
-def _fields(target: Format) -> str:
+def fields(target: Format) -> str:
     return f"{target.exponent_bits} {target.mantissa_bits + 1}"
 
 
 def sort(target: Format) -> str:
-    return f"(_ FloatingPoint {_fields(target)})"
+    return f"(_ FloatingPoint {fields(target)})"
 
 
 def literal(value: float, target: Format) -> str:
     if not math.isfinite(value):
-        return f"(_ {'NaN' if math.isnan(value) else '+oo' if value > 0 else '-oo'} {_fields(target)})"
+        return f"(_ {'NaN' if math.isnan(value) else '+oo' if value > 0 else '-oo'} {fields(target)})"
     size, width = abs(value), target.mantissa_bits
     exponent = math.frexp(size)[1] - 1 + target.bias if size >= target.least_normal else 0
     mantissa = math.ldexp(size, width + target.bias - max(exponent, 1))
@@ -82,60 +81,6 @@ def cases(options: Sequence[tuple[str, str]]) -> str:
     return result
 
 
-def is_reliable(target: Format) -> bool:
-    """Z3 normalises subnormals in too few exponent bits, and gets wrong results if the mantissa is much longer."""
-    return target.mantissa_bits <= target.bias + 2
-
-
-def reliable(target: Format) -> Format:
-    """The format with as many more exponent bits as that takes."""
-    return target if is_reliable(target) else reliable(Format(target.exponent_bits + 1, target.mantissa_bits))
-
-
-def _require_reliable(target: Format, tested_bits: int = 0) -> None:
-    """Up to `tested_bits`, the operation has been compared with MPFR on every operand."""
-    if not is_reliable(target) and target.bits > tested_bits:
-        raise LimitError(
-            f"Z3's circuits are not reliable in {target}, whose exponent is too short for its mantissa"
-        )
-
-
-def convert(x: str, source: Format, target: Format, mode: str) -> str:
-    if source == target:
-        return x
-    _require_reliable(source)
-    _require_reliable(target)
-    return f"((_ to_fp {_fields(target)}) {MODES[mode]} {x})"
-
-
-def add(a: str, b: str, target: Format, mode: str) -> str:
-    """Z3 cannot add symbolic values when a format has more exponent bits than significant bits.
-
-    There the sum is taken with more than twice the precision, where rounding twice equals rounding once.
-    """
-    _require_reliable(target, 8)
-    if target.exponent_bits <= target.mantissa_bits + 1:
-        return f"(fp.add {MODES[mode]} {a} {b})"
-    wide = Format(target.exponent_bits, max(2 * target.mantissa_bits + 2, target.exponent_bits))
-    total = add(convert(a, target, wide, mode), convert(b, target, wide, mode), wide, mode)
-    return convert(total, wide, target, mode)
-
-
-def mul(a: str, b: str, target: Format, mode: str) -> str:
-    _require_reliable(target, 8)
-    return f"(fp.mul {MODES[mode]} {a} {b})"
-
-
-def div(a: str, b: str, target: Format, mode: str) -> str:
-    _require_reliable(target, 8)
-    return f"(fp.div {MODES[mode]} {a} {b})"
-
-
-def sqrt(x: str, target: Format, mode: str) -> str:
-    _require_reliable(target)
-    return f"(fp.sqrt {MODES[mode]} {x})"
-
-
 def greater(a: str, b: str) -> str:
     """The maximum. Unlike fp.max, it keeps NaN."""
     return f"(ite (or (fp.isNaN {a}) (fp.gt {a} {b})) {a} {b})"
@@ -147,13 +92,6 @@ def relu(x: str, target: Format) -> str:
 
 def is_finite(x: str) -> str:
     return f"(not (or (fp.isNaN {x}) (fp.isInfinite {x})))"
-
-
-def exact_format(target: Format, count: int) -> Format:
-    """A format in which any `count` values of `target` add without rounding."""
-    spare = count.bit_length()
-    exponent_bits = max(target.exponent_bits + 1, (target.bias + spare + 1).bit_length() + 1)
-    return reliable(Format(exponent_bits, max(exponent_bits, 2 * target.bias + target.mantissa_bits + spare)))
 
 
 def inside(x: str, bounds: Array, target: Format) -> str:

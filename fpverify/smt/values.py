@@ -14,7 +14,7 @@ import numpy as np
 from fpverify.arithmetic.arrays import Array
 from fpverify.arithmetic.formats import Format
 from fpverify.arithmetic.rounding import Rounder, all_values, quiet
-from fpverify.smt import ladders, text
+from fpverify.smt import circuits, ladders, text
 from fpverify.smt.ladders import Ladder
 from fpverify.smt.relaxed import Relaxed, evaluate
 from fpverify.smt.script import Choice
@@ -122,27 +122,37 @@ class Values:
             if target.mantissa_bits <= 52
             else None
         )
-        return self._apply("add", target, compute, lambda a, b: text.add(a, b, target, self.mode), x, y)
+        return self._apply("add", target, compute, lambda a, b: circuits.add(a, b, target, self.mode), x, y)
 
     def negative(self, x: Value) -> Value:
         return self._apply("neg", self.format, np.negative, lambda a: f"(fp.neg {a})", x)
 
     def mul(self, x: Value, y: Value) -> Value:
         return self._apply(
-            "mul", self.format, self._rounder.mul, lambda a, b: text.mul(a, b, self.format, self.mode), x, y
+            "mul",
+            self.format,
+            self._rounder.mul,
+            lambda a, b: circuits.mul(a, b, self.format, self.mode),
+            x,
+            y,
         )
 
     def div(self, x: Value, y: Value) -> Value:
         return self._apply(
-            "div", self.format, self._rounder.div, lambda a, b: text.div(a, b, self.format, self.mode), x, y
+            "div",
+            self.format,
+            self._rounder.div,
+            lambda a, b: circuits.div(a, b, self.format, self.mode),
+            x,
+            y,
         )
 
     def exact_product(self, x: Value, y: Value) -> Value:
-        source, target = self.format, text.reliable(self.format.of_products)
+        source, target = self.format, circuits.roomy(self.format.of_products)
 
         def write(*operands: str) -> str:
-            a, b = (text.convert(operand, source, target, self.mode) for operand in operands)
-            return text.mul(a, b, target, self.mode)
+            a, b = (circuits.convert(operand, source, target, self.mode) for operand in operands)
+            return circuits.mul(a, b, target, self.mode)
 
         return self._apply("product", target, np.multiply, write, x, y)
 
@@ -151,17 +161,17 @@ class Values:
         target, mode = partial.format, self.mode
         if target.joined(term.format) == target:
             return self.add(partial, self.convert(term, target))
-        exact = text.exact_format(target.joined(term.format), 2)
+        exact = circuits.exact_format(target.joined(term.format), 2)
 
         def write(a: str, b: str) -> str:
-            a, b = text.convert(a, target, exact, mode), text.convert(b, term.format, exact, mode)
-            return text.convert(text.add(a, b, exact, mode), exact, target, mode)
+            a, b = circuits.convert(a, target, exact, mode), circuits.convert(b, term.format, exact, mode)
+            return circuits.convert(circuits.add(a, b, exact, mode), exact, target, mode)
 
         return self._apply("fused", target, Rounder(target, mode, fused=True).add, write, partial, term)
 
     def sqrt(self, x: Value) -> Value:
         return self._apply(
-            "sqrt", self.format, self._rounder.sqrt, lambda a: text.sqrt(a, self.format, self.mode), x
+            "sqrt", self.format, self._rounder.sqrt, lambda a: circuits.sqrt(a, self.format, self.mode), x
         )
 
     def relu(self, x: Value) -> Value:
@@ -177,7 +187,7 @@ class Values:
             return x
         compute = np.asarray if target.joined(x.format) == target else Rounder(target, self.mode).round
         return self._apply(
-            "convert", target, compute, lambda a: text.convert(a, x.format, target, self.mode), x
+            "convert", target, compute, lambda a: circuits.convert(a, x.format, target, self.mode), x
         )
 
     def choose(self, choice: Choice, options: Sequence[Value]) -> Value:
