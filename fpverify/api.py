@@ -1,13 +1,13 @@
 """The questions, as functions. docs/python.md describes them."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from fpverify import files, limits
-from fpverify.claims.certificate import read_certificate
+from fpverify.arithmetic.formats import SETTINGS, for_other
+from fpverify.claims.certificate import load_certificate, read_certificate
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
 from fpverify.claims.wording import output_text
@@ -19,6 +19,7 @@ from fpverify.model.decoder import Model
 from fpverify.model.numbers import from_number
 from fpverify.model.words import Steps, Word, parse_steps, token_text
 from fpverify.runtime import jobs
+from fpverify.runtime.checking import checked, read_within
 from fpverify.runtime.replaying import replayed, require_replayable
 from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.smt.text import combined
@@ -32,6 +33,9 @@ Source = Decoder | str | os.PathLike[str]
 
 WordLike = Word | str | Sequence[Any]
 
+DfaLike = Mapping[str, Any] | str | os.PathLike[str]
+"""A DFA's JSON, or the path of a file with it."""
+
 
 class Resources(TypedDict, total=False):
     timeout: float | None
@@ -39,7 +43,27 @@ class Resources(TypedDict, total=False):
     progress: Callable[[str], None] | None
 
 
-class Options(Resources, total=False):
+class Settings(TypedDict, total=False):
+    """They override the model's arithmetic."""
+
+    format: str
+    rounding: str
+    sum: str
+    accumulator: str
+    softmax: str
+    divide: str
+    attention: str
+    products: str
+    division: str
+    block: int | str
+    like: str
+
+
+class RunOptions(Resources, Settings, total=False):
+    pass
+
+
+class Options(RunOptions, total=False):
     steps: Steps
     up_to: int | None
     inputs: str | None
@@ -47,10 +71,32 @@ class Options(Resources, total=False):
     replay: str | None
 
 
-def model_of(source: Source) -> Model:
+class PairOptions(Options, total=False):
+    """These override the arithmetic of the second model alone."""
+
+    other_format: str
+    other_rounding: str
+    other_sum: str
+    other_accumulator: str
+    other_softmax: str
+    other_divide: str
+    other_attention: str
+    other_products: str
+    other_division: str
+    other_block: int | str
+    other_like: str
+
+
+def settings_in(options: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    return {name: options[prefix + name] for name in SETTINGS if options.get(prefix + name) is not None}
+
+
+def model_of(source: Source, settings: Mapping[str, str] | None = None) -> Model:
     if not isinstance(source, Decoder | str | os.PathLike):
         raise TypeError(f"expected a Decoder, a path or an example's name, not {type(source).__name__}")
-    return (source if isinstance(source, Decoder) else Decoder.load(source))._model
+    if not isinstance(source, Decoder):
+        return Decoder.load(source, **settings or {})._model
+    return (source.with_arithmetic(**settings) if settings else source)._model
 
 
 def read_word(word: WordLike, model: Model, place: str = "the word") -> Word:
@@ -63,19 +109,21 @@ def resource_limits(options: Mapping[str, Any], known: type = Resources) -> Limi
     """The limits among these keyword arguments, all of which must be fields of `known`."""
     for name in options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {quote(name)}{suggest(name, known.__annotations__)}")
-    return Limits.parse(
-        options.get("timeout", limits.DEFAULT_TIMEOUT), options.get("memory", limits.DEFAULT_MEMORY)
+    timeout, memory = (
+        options.get("timeout", limits.DEFAULT_TIMEOUT),
+        options.get("memory", limits.DEFAULT_MEMORY),
     )
+    return Limits.parse(timeout, memory).started()
 
 
-def _ask(claim: Claim, options: Options) -> Verdict:
+def _ask(claim: Claim, options: Options, known: type = Options) -> Verdict:
     from fpverify.runtime.asking import ask  # here, so that `check` works without the engines
 
-    allowed = resource_limits(options, Options)
+    allowed = resource_limits(options, known)
     claim = claim.but(
         steps=parse_steps(options.get("steps", 1)), up_to=options.get("up_to"), inputs=options.get("inputs")
     )
-    claim, progress, replay = claim.validated(), options.get("progress"), options.get("replay")
+    claim, progress, replay = claim.announced(), options.get("progress"), options.get("replay")
     if replay is not None:
         require_replayable(claim, replay)
     verdict = ask(claim, options.get("engine", "auto"), allowed, progress)
@@ -84,12 +132,12 @@ def _ask(claim: Claim, options: Options) -> Verdict:
 
 def collapse(model: Source, *, bound: int | None = None, **options: Unpack[Options]) -> Verdict:
     """Lemma 5.3: do all words from some length on, or from `bound` on, that end alike give one output?"""
-    return _ask(Claim("collapse", model_of(model), bound=bound), options)
+    return _ask(Claim("collapse", model_of(model, settings_in(options)), bound=bound), options)
 
 
 def assumption(model: Source, *, over: str = "reachable", **options: Unpack[Options]) -> Verdict:
     """Assumption 5.1, over `reachable` scores, `finite` vectors or `all` bit patterns."""
-    return _ask(Claim("assumption", model_of(model), over=over), options)
+    return _ask(Claim("assumption", model_of(model, settings_in(options)), over=over), options)
 
 
 def recognizes(
@@ -97,34 +145,42 @@ def recognizes(
     regex: str | None = None,
     *,
     words: Sequence[WordLike] | None = None,
-    dfa: Mapping[str, Any] | None = None,
+    dfa: DfaLike | None = None,
     **options: Unpack[Options],
 ) -> Verdict:
     """Does the decoder accept exactly this language? Give one of `regex`, `words` and `dfa`."""
-    return _ask(recognition(model_of(model), regex, words, dfa), options)
+    return _ask(recognition(model_of(model, settings_in(options)), regex, words, dfa), options)
+
+
+def read_dfa(source: object) -> Dfa:
+    """From its JSON or the path of a file. The whole output of `language --json` also serves."""
+    data = files.read_json(source) if isinstance(source, str | os.PathLike) else source
+    return validate(Dfa, data.get("dfa", data) if isinstance(data, Mapping) else data, "dfa")
 
 
 def recognition(
     model: Model,
     regex: str | None = None,
     words: Sequence[WordLike] | None = None,
-    dfa: Mapping[str, Any] | None = None,
+    dfa: DfaLike | None = None,
 ) -> Claim:
-    if isinstance(words, str):
+    if isinstance(words, str) or not isinstance(words, Iterable | None):
         raise InputError(f"words is {quote(words)}, but it must be a list of words")
     listed = tuple(read_word(word, model, f"word {i} of the list") for i, word in enumerate(words or (), 1))
-    automaton = None if dfa is None else validate(Dfa, dfa, "dfa")
+    automaton = None if dfa is None else read_dfa(dfa)
     return Claim("recognizes", model, regex=regex, words=None if words is None else listed, dfa=automaton)
 
 
 def language(model: Source, **options: Unpack[Options]) -> Verdict:
     """Find the accepted language. The verdict's `details` hold its DFA, a regex and its classes."""
-    return _ask(Claim("language", model_of(model)), options)
+    return _ask(Claim("language", model_of(model, settings_in(options))), options)
 
 
-def equivalent(model: Source, other: Source, **options: Unpack[Options]) -> Verdict:
-    """Do two decoders give the same output on every word?"""
-    return _ask(Claim("equivalent", model_of(model), model_of(other)), options)
+def equivalent(model: Source, other: Source | None = None, **options: Unpack[PairOptions]) -> Verdict:
+    """Do two decoders, or one in two arithmetics, give the same output on every word?"""
+    common = settings_in(options)
+    second = model_of(model if other is None else other, for_other(common, settings_in(options, "other_")))
+    return _ask(Claim("equivalent", model_of(model, common), second), options, PairOptions)
 
 
 @dataclass(frozen=True)
@@ -163,10 +219,11 @@ class Run:
 
 
 def run(
-    model: Source, word: WordLike, *, steps: Steps = 1, trace: bool = False, **resources: Unpack[Resources]
+    model: Source, word: WordLike, *, steps: Steps = 1, trace: bool = False, **resources: Unpack[RunOptions]
 ) -> Run:
     """Simulate one word. Unlike the questions, this has no limits unless they are given."""
-    decoder, allowed = model_of(model), resource_limits({"timeout": None, "memory": None, **resources})
+    allowed = resource_limits({"timeout": None, "memory": None, **resources}, RunOptions)
+    decoder = model_of(model, settings_in(resources))
     return simulate(
         decoder, read_word(word, decoder), parse_steps(steps), trace, allowed, resources.get("progress")
     )
@@ -223,25 +280,26 @@ class Check:
 def check(certificate: Mapping[str, Any] | str | os.PathLike[str], **resources: Unpack[Resources]) -> Check:
     """Re-check a certificate, given as a path or as parsed JSON. Raises LimitError if a limit runs out."""
     allowed = resource_limits(resources)
-    data = certificate if isinstance(certificate, Mapping) else files.read_json(certificate)
     try:
-        folder = Path() if isinstance(certificate, Mapping) else files.real(certificate).parent
-        contents = read_certificate(data, folder)
-        return Check(True, call(jobs.check, *contents, limits=allowed, progress=resources.get("progress")))
+        if isinstance(certificate, Mapping):
+            claim, verdict, evidence = read_certificate(certificate)
+        else:
+            claim, verdict, evidence = read_within(allowed, load_certificate, certificate)
+        files.note_input(*claim.weight_files)
+        return Check(True, checked(claim.announced(), verdict, evidence, allowed, resources.get("progress")))
     except EvidenceError as error:
         return Check(False, reason=str(error))
-    except InputError as error:
-        raise InputError(
-            f"{printable(str(certificate)) if data is not certificate else 'the certificate'}: {error}"
-        ) from None
 
 
 def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: Unpack[Resources]) -> None:
     """Write the verdict's queries as one SMT-LIB file or, if `path` is a folder, as one file each."""
+    to_folder = files.names_folder(path)
+    files.require_all_writable([None if to_folder else path], verdict._claim.weight_files)
     queries = call(
         jobs.export, verdict, limits=resource_limits(resources), progress=resources.get("progress")
     )
-    if os.path.isdir(path):
+    if to_folder:
+        files.make_folder(path)
         for number, query in enumerate(queries, 1):
             files.write_text(os.path.join(path, f"query-{number:04}.smt2"), query.text())
     else:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from fpverify.api import Resources, WordLike, recognition, resource_limits
+from fpverify.api import DfaLike, Resources, WordLike, recognition, resource_limits
 from fpverify.arithmetic.formats import Arithmetic, overridden
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
@@ -12,6 +12,7 @@ from fpverify.constructions import CONSTRUCTIONS, decoders
 from fpverify.decoder import Decoder
 from fpverify.errors import InputError, quote, suggest
 from fpverify.model.file import read_model
+from fpverify.model.words import read_name, split_list
 from fpverify.model.writing import write_model
 from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -55,14 +56,15 @@ class Order:
                 f"{', '.join(CONSTRUCTIONS)}{suggest(construction, CONSTRUCTIONS)}"
             )
         if isinstance(alphabet, str) and ("," in alphabet or " " in alphabet):
-            alphabet = [name.strip() for name in alphabet.split("," if "," in alphabet else None)]
+            names = split_list(alphabet) if "," in alphabet else alphabet.split()
+            alphabet = [read_name(name.strip(), "alphabet") for name in names]
         arithmetic = overridden({}, arithmetic)
         settings = Arithmetic.parse({"format": "e2m2", **arithmetic})
         if settings.softmax == "online":
             raise InputError("softmax is online, but a construction can be proved only with plain or shifted")
         # Any model over the alphabet will do to read the language against, once it has been validated.
         blank = read_model(write_model(decoders.finite(list(alphabet), settings, [], negated=False)))
-        return Order(recognition(blank, **language).validated(), construction, dict(arithmetic))
+        return Order(recognition(blank, **language).announced(), construction, dict(arithmetic))
 
     def fill(self, limits: Limits, progress: Progress | None = None) -> Built:
         verdict = call(
@@ -76,7 +78,7 @@ def build(
     regex: str | None = None,
     *,
     words: Sequence[WordLike] | None = None,
-    dfa: Mapping[str, Any] | None = None,
+    dfa: DfaLike | None = None,
     construction: str = "auto",
     arithmetic: Mapping[str, str] | None = None,
     **resources: Unpack[Resources],

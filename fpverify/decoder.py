@@ -95,7 +95,7 @@ class Decoder:
 
     @property
     def alphabet(self) -> tuple[str, ...]:
-        return self._model.alphabet
+        return tuple(self._model.alphabet)
 
     @property
     def vocabulary(self) -> tuple[str, ...]:
@@ -121,7 +121,7 @@ class Decoder:
         return f"<Decoder: {len(model.layers)} layers of width {model.width}, {model.arithmetic}>"
 
 
-def read(source: str | os.PathLike[str]) -> Model:
+def read(source: files.PathLike) -> Model:
     name = os.fspath(source)
     if not os.path.lexists(name) or os.path.isdir(name):
         if name in examples():
@@ -144,11 +144,13 @@ def _announced(model: Model, overrides: Mapping[str, object]) -> Decoder:
 
 
 def _plain(data: Any, depth: int = 0) -> Any:
-    """Arrays and tuples as lists."""
+    """Arrays, tensors and tuples as lists."""
     if depth > limits.NESTING:
         raise InputError(f"the model is nested deeper than the limit of {limits.NESTING} levels")
     if isinstance(data, Mapping):
         return {key: _plain(value, depth + 1) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [_plain(item, depth + 1) for item in data]
+    if hasattr(data, "tolist"):  # unlike NumPy's conversion, this takes bfloat16 and tensors with gradients
+        return data.tolist()
     return np.asarray(data).tolist() if hasattr(data, "__array__") else data

@@ -34,7 +34,7 @@ def quote(value: object) -> str:
     """A user's value as it should appear in a message: short, and inert."""
     try:
         text = json.dumps(value, ensure_ascii=False, default=str)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         text = f"a value of type {type(value).__name__}"
     return printable(text if len(text) <= 60 else text[:57] + "...")
 

@@ -1,7 +1,12 @@
 """Input sizes past which a request is refused. docs/commands.md lists them."""
 
+import sys
+
 FILE_BYTES = 256 * 2**20
 NESTING = 64
+GROUPS = 16
+LARGEST_NUMBER = sys.float_info.max
+"""Any greater numeral is read as this one. Both round to an infinity in every format."""
 WORD_LENGTH = 10**18
 SIMULATED_POSITIONS = 2**23
 STEPS = 10**6

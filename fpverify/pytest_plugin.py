@@ -14,14 +14,24 @@ if TYPE_CHECKING:
     from fpverify.suites.file import Task
 
 _CLAIM_TABLE = re.compile(r"^\s*\[\[\s*claims?\s*\]\]", re.MULTILINE)
+_OUR_VALUE = re.compile(
+    r"""^\s*(question|expect)\s*=\s*["']"""
+    r"""(collapse|assumption|recognizes|language|equivalent|run|proved|refuted)["']""",
+    re.MULTILINE | re.IGNORECASE,
+)
+
+
+def _is_suite(text: str) -> bool:
+    """Other tools have tables of claims too, so one of our questions or verdicts must be there as well."""
+    return bool(_CLAIM_TABLE.search(text) and _OUR_VALUE.search(text))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "SuiteFile | None":
-    """A TOML file that has claims, or that was named on the command line."""
-    if file_path.suffix != ".toml" or file_path.name == "pyproject.toml":
+    """A TOML file that is a suite, or that was named on the command line."""
+    if file_path.suffix.lower() != ".toml" or file_path.name == "pyproject.toml":
         return None
     try:
-        if not parent.session.isinitpath(file_path) and not _CLAIM_TABLE.search(read_text(file_path)):
+        if not parent.session.isinitpath(file_path) and not _is_suite(read_text(file_path)):
             return None
     except InputError:
         return None

@@ -14,6 +14,7 @@ import json
 import multiprocessing
 import re
 import sys
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -23,6 +24,7 @@ from reference import ROUNDINGS, Reference
 import fpverify
 from fpverify.checker.audit import names
 from fpverify.claims.claim import Claim
+from fpverify.claims.emptiness import require_words
 from fpverify.engines.planning import NAMES
 from fpverify.languages.dfa import Dfa
 from fpverify.simulator.batch import Batch
@@ -70,6 +72,10 @@ class Trial:
         elif self.kind == "assumption":
             asked["over"] = "reachable"
         self.claim = Claim("collapse" if self.kind == "bounded" else self.kind, model, **asked)
+        try:
+            require_words(self.claim)
+        except fpverify.InputError:  # over one letter, some of those inputs are a few short words
+            self.claim = self.claim.but(inputs=None)
         self.references = [Reference(data) for data in self.data]
         self.sample = [(w, o) for w, o in (*self.short_words(), *self.long_words()) if self.speaks_of(w)]
 
@@ -153,8 +159,9 @@ class Trial:
             ):
                 yield "a word fails below checked_up_to"
             return
-        if not fpverify.check(json.loads(json.dumps(verdict.certificate())), **HERE):
-            yield "its certificate is invalid"
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not every alphabet has a b
+            if not fpverify.check(json.loads(json.dumps(verdict.certificate())), **HERE):
+                yield "its certificate is invalid"
         if verdict.verdict == "proved":
             lengths = [verdict.bound + i for i in (0, 1, 2) if verdict.bound < 250] if verdict.bound else []
             near = [
@@ -209,6 +216,16 @@ def examine(seed, seconds=0.08, basic=False):
     return counts, [f"seed {seed}, {trial.kind}: {problem}" for problem in problems]
 
 
+def too_few(counts, decoders):
+    """Agreement shows nothing unless verdicts were reached: the kinds of which there are too few."""
+    found = Counter()
+    for (_, verdict), count in counts.items():
+        found[verdict] += count
+    return [
+        verdict for verdict, share in (("proved", 0.5), ("refuted", 0.1)) if found[verdict] < share * decoders
+    ]
+
+
 def guarded(seed, basic):
     try:
         return examine(seed, basic=basic)
@@ -234,7 +251,9 @@ def main():
     for engine in NAMES[1:]:
         print(f"{engine:12}", *(f"{totals[engine, v]:5} {v}" for v in ("proved", "refuted", "unknown")))
     print(f"{arguments.decoders} decoders, {failed} with a disagreement")
-    return int(failed > 0)
+    for verdict in (lacking := too_few(totals, arguments.decoders)):
+        print(f"too few claims were {verdict} for that to show anything")
+    return int(failed > 0 or bool(lacking))
 
 
 if __name__ == "__main__":

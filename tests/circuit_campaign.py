@@ -1,6 +1,6 @@
 """Whether the boundary operands of a circuit's trial find every fault that trying all operands finds.
 
-Usage: python tests/circuit_campaign.py [--conversions 600] [--seed 0]
+Usage: python tests/circuit_campaign.py [--conversions 2000] [--seed 0]
 
 Each route is tried both ways: every operation in every format with up to 2**20 operands or pairs, and random
 conversions from such formats. Exits 1 if the boundaries pass a route that some operand fails.
@@ -33,7 +33,8 @@ def both_ways(route, *circuit):
 def every_circuit(conversions, chance):
     for target in FORMATS:
         for operation in ("add", "mul", "div") * (target.bits <= 10) + ("sqrt",) * (target.bits <= 16):
-            yield operation, target, target, chance.choice(ROUNDINGS)
+            modes = [chance.choice(ROUNDINGS)] if operation == "sqrt" else ROUNDINGS
+            yield from ((operation, target, target, mode) for mode in modes)
     sources = [source for source in FORMATS if source.bits <= 17]
     for _ in range(conversions):
         yield "convert", chance.choice(sources), chance.choice(FORMATS), chance.choice(ROUNDINGS)
@@ -41,7 +42,7 @@ def every_circuit(conversions, chance):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--conversions", type=int, default=600)
+    parser.add_argument("--conversions", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     arguments, totals = parser.parse_args(), Counter()
     for circuit in every_circuit(arguments.conversions, random.Random(arguments.seed)):

@@ -2,6 +2,8 @@ import pytest
 
 from fpverify.cli import execute
 
+collect_ignore = ["data"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--bits", type=int, default=6, help="test every operand of the formats up to this width")

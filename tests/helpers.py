@@ -8,6 +8,7 @@ import numpy as np
 from reference import ROUNDINGS, fields
 
 import fpverify
+from fpverify.claims.emptiness import require_words
 from fpverify.engines.decision import Decision
 from fpverify.engines.findings import Findings
 from fpverify.model.file import read_model
@@ -32,9 +33,8 @@ def equal(a, b):
 
 def decide(claim, engine="auto", seconds=60.0, polish=None, memory=2**27):
     """In this process, with a soft limit on time."""
-    decision = Decision(
-        Findings(claim.validated(), memory, time.monotonic() + seconds), engine, lambda _: None
-    )
+    require_words(claim := claim.validated())
+    decision = Decision(Findings(claim, memory, time.monotonic() + seconds), engine, lambda _: None)
     decision.polish = decision.polish if polish is None else polish
     return decision.decide(lane="second")
 

@@ -100,6 +100,12 @@ def test_boundaries_catch_what_every_operand_does(seed):
     assert on_boundaries == on_all
 
 
+def test_boundaries_catch_a_fault_that_needs_two_subnormals():
+    circuit = "mul", Format(2, 6), Format(2, 6), "zero"
+    on_boundaries, on_all = both_ways(next(circuits.routes(*circuit)), *circuit)
+    assert on_boundaries == on_all
+
+
 @pytest.mark.parametrize("operation", ["add", "mul", "div", "convert"])
 def test_boundaries_tell_every_rounding_from_every_other(operation):
     source = Format(8, 23) if operation == "convert" else Format(5, 10)

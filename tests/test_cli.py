@@ -148,7 +148,7 @@ def test_a_crash_in_a_worker_is_an_internal_error(cli, monkeypatch):
 def test_evidence_that_fails_the_check_is_an_internal_error(monkeypatch):
     monkeypatch.setattr(portfolio, "identical", lambda _: True)
     with pytest.raises(fpverify.InternalError, match="rejects"):
-        fpverify.equivalent("majority", "contains-a", timeout=None, memory=None)
+        fpverify.equivalent("contains-a", other_format="bfloat16", timeout=None, memory=None)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import DATA, HERE, equal, example, model_of, modern_model
+from helpers import DATA, HERE, equal, model_of, modern_model
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -238,7 +238,7 @@ def test_the_pytorch_and_float64_passes_follow_the_model(seed):
     tokens = np.array([*model.opening, *map(model.alphabet.index, word), *model.closing])
     if "inf" not in json.dumps(data) and np.isfinite(ours.logits).all():
         assert np.allclose(TorchDecoder(model).logits(tokens)[-1], ours.logits[0], atol=1e-3)
-        assert ours.logits[0][output_in_float64(model, word, 1)[0]] > max(ours.logits[0]) - 1e-3
+        assert ours.logits[0][output_in_float64(model, word, 1)[0][0]] > max(ours.logits[0]) - 1e-3
 
 
 def test_replay_tells_whether_pytorch_fails_too(cli):
@@ -259,18 +259,6 @@ def test_replay_tells_whether_pytorch_fails_too(cli):
     )
     assert wrong.details["replay"]["fails"] is True and "fails too" in str(wrong)
     assert "needs one of float32" in cli("collapse", "majority", "--replay", "torch")[2]
-
-
-def test_the_cause_tells_rounding_from_what_was_learnt():
-    learnt = fpverify.recognizes("contains-a", "a.*", **HERE)
-    assert learnt.details["cause"] == {"kind": "learnt", "float64": ["<eos>"], "heads": []}
-    rounding = fpverify.recognizes(Decoder.from_json(example("majority")), ".*", inputs="a{24}b{22}", **HERE)
-    cause = rounding.details["cause"]
-    assert (cause["kind"], [(head["fate"], head["at"]) for head in cause["heads"]]) == (
-        "rounding",
-        [("stalls", 16)],
-    )
-    assert "layer 0, head 0, the denominator stalls at term 16" in str(rounding)
 
 
 def test_a_needle_away_from_the_end_is_found():

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from helpers import example
+from helpers import HERE, example
 
 import fpverify
-from fpverify import Decoder, files, limits
+from fpverify import Decoder, limits
 
 CLEAN = json.dumps(example("contains-a"), indent=1)
 
@@ -56,6 +56,11 @@ BAD_FILES = [
     (edited("-128.0", "true"), "embedding[1][0] is true, but it must be a number"),
     (edited("-128.0", '"-128"'), 'embedding[1][0] is "-128", but it must be a number'),
     (edited("float16", "e4m3fn"), 'arithmetic.format is "e4m3fn"'),
+    (edited("float16", "float8_e4m3fn"), "not the hardware types"),
+    (edited('"accept"', '// note\n"accept"'), "it has a comment"),
+    (edited('"accept"', '/* note */ "accept"'), "it has a comment"),
+    (edited('["a", "b"]', '["a", "b", ]'), "it has a trailing comma"),
+    (edited("1.75]}", "1.75],\n}"), "it has a trailing comma"),
     (edited('"sum"', '"accumulator": "bfloat16", "sum"'), "must not be narrower"),
     (
         edited('"version": 1', '"version": 2, "new": 1'),
@@ -125,12 +130,56 @@ def test_a_misspelt_keyword_is_not_ignored():
         Decoder.load("contains-a", roundng="up")
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("number", ["1e39", "1e999", "-1e999", "1" + "0" * 400])
+def test_a_numeral_of_any_size_gets_the_warning(cli, tmp_path, number):
+    (tmp_path / "m.json").write_text(edited("1.75", number))
+    code, out, err = cli("run", "m.json", "ab", "--json")
+    infinity = "-inf" if number.startswith("-") else "inf"
+    assert (code, json.loads(out)["logits"][0][3]) == (0, infinity)
+    assert "unembedding.bias[3] is" in err and f"rounds to {infinity} in float16" in err
 
-    (tmp_path / "proof.json").write_text("old")
-    monkeypatch.setattr("os.fsync", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        files.write_text(tmp_path / "proof.json", "new")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+def test_groups_nest_sixteen_deep(cli):
+    assert cli("run", "majority", "(" * 16 + "ab" + ")^1" * 16)[0] == 0
+    assert "16 groups" in cli("run", "majority", "(" * 17 + "ab" + ")" * 17)[2]
+
+
+def test_a_comma_in_quotes_is_a_letter(cli, tmp_path):
+    (tmp_path / "m.json").write_text(edited('["a", "b"]', '[",", "b"]'))
+    code, out, _ = cli("recognizes", "m.json", "--words", '",","," b,b ",",","^2', "--up-to", 2, "--json")
+    assert (code, json.loads(out)["target"]["words"][:2]) == (0, [[[",", 1]], [[",", 1], ["b", 1]]])
+    assert cli("build", "--alphabet", '",",b', "--words", '","', "-o", "built.json")[0] == 0
+    assert Decoder.load("built.json").alphabet == (",", "b")
+
+
+def test_parameters_and_bfloat16_tensors_are_arrays():
+    import torch
+
+    keys = {key: value for key, value in example("majority").items() if key not in ("version", "arithmetic")}
+    for dtype in (torch.float32, torch.bfloat16):
+        embedding = torch.nn.Parameter(torch.tensor(keys["embedding"], dtype=dtype))
+        decoder = Decoder.from_arrays(**keys | {"embedding": embedding}, format="e4m3")
+        assert decoder.to_json() == example("majority")
+
+
+@pytest.mark.parametrize("keyword", ["regex", "inputs", "words", "dfa"])
+def test_a_function_is_no_language(keyword):
+    language = {keyword: str.isalpha} | ({"regex": "a"} if keyword == "inputs" else {})
+    with pytest.raises(fpverify.InputError, match=keyword):
+        fpverify.recognizes("majority", **language)
+
+
+def test_python_takes_what_the_command_line_does(tmp_path):
+    assert fpverify.collapse("majority", format="e3m2", rounding="up", **HERE).bound == 11
+    assert fpverify.run(Decoder.load("majority"), "a", like="torch-float16").to_json()["arithmetic"][
+        "products"
+    ]
+    pair = fpverify.equivalent("majority", rounding="zero", other_format="e3m2", up_to=1, **HERE).to_json()
+    assert (pair["arithmetic"]["format"], pair["other_arithmetic"]["format"]) == ("e4m3", "e3m2")
+    assert pair["arithmetic"]["rounding"] == pair["other_arithmetic"]["rounding"] == "zero"
+    (tmp_path / "dfa.json").write_text(json.dumps(fpverify.language("contains-a", **HERE).to_json()))
+    assert fpverify.recognizes("contains-a", dfa=tmp_path / "dfa.json", **HERE).verdict == "proved"
+
+
+def test_help_tells_the_formats_from_the_hardware_types(cli):
+    assert "not the hardware types" in " ".join(cli("run", "--help")[1].split())

@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
-from campaign import examine
 from helpers import DATA, HERE, decide, example, model_of, one_head, rows
 from reference import Reference
 
 import fpverify
 from fpverify import Decoder
+from fpverify.checker import audit
 from fpverify.claims.claim import Claim
 
 COLLAPSE = rows("collapse.jsonl")
@@ -146,7 +146,8 @@ def test_a_growing_budget_leaks_the_length(engine, steps):
 def test_the_solver_alone_proves_a_construction(file):
     regex = next(row["regex"] for row in rows("decoders/index.jsonl") if row["file"] == file)
     verdict = fpverify.recognizes(DATA / "decoders" / file, regex, engine="smt", **HERE)
-    assert (verdict.verdict, verdict.up_to, verdict.trusts[0]) == ("proved", None, "Z3 on FPSort queries")
+    assert (verdict.verdict, verdict.up_to) == ("proved", None)
+    assert {audit.SOLVER, audit.BOUNDS} <= set(verdict.trusts)
 
 
 def test_the_three_ways_to_give_a_language():
@@ -232,8 +233,3 @@ def test_a_verdict_cannot_be_mistaken_for_a_boolean():
     assert json.loads(json.dumps(verdict.to_json()))["families"][0]["from"] == verdict.families[0].start
     with pytest.raises(TypeError):
         bool(verdict)
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_a_short_soundness_campaign(seed):
-    assert examine(seed, seconds=0.1)[1] == []

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shlex
 import shutil
 from xml.etree import ElementTree
@@ -71,7 +72,7 @@ def test_a_verdict_shows_in_jupyter_as_text():
 def browser():
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if path is None:
-        pytest.skip("there is no Chromium on the PATH")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no Chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
@@ -136,3 +137,9 @@ def test_a_suites_page_opens_at_the_failure(cli, visit, tmp_path):
     assert page.inner_text("h1") == "suite: 1 passed, 1 failed"
     assert HOSTILE[0] in page.inner_text("details[open] summary")
     assert any({"the decoder", "the target"} <= set(labels) for labels in pictures(page))
+
+
+def test_a_picture_can_be_a_pdf(cli, tmp_path):
+    for command in (["margin", "majority", "ab"], ["dfa", "contains-a"]):
+        assert cli("plot", *command, "-o", "p.pdf")[0] == 0
+        assert (tmp_path / "p.pdf").read_bytes().startswith(b"%PDF")

@@ -98,8 +98,15 @@ def test_a_damaged_certificate_is_replaced(cli, suite, tmp_path):
             'claim 1 ("first"): it has the unknown key "regexp"; did you mean "regex"?',
         ),
         (CLAIM.replace('expect = "proved"\n', ""), 'lacks the required key "expect"'),
-        (CLAIM.replace('"proved"', '"unknown"'), 'expect is "unknown"'),
-        (CLAIM.replace('"proved"', '"accepted"'), "must be proved or refuted"),
+        (CLAIM.replace('"proved"', '"open"'), 'expect is "open"'),
+        (
+            CLAIM + 'inputs = "a{3}"\nup_to = 2\n',
+            'claim 1 ("first"): inputs is "a{3}", which matches no word',
+        ),
+        (CLAIM.replace(".*a.*", "(a)\\\\1"), "backreference"),
+        (CLAIM + "shows" + ".a" * 2000 + " = 1\n", "nested too deeply"),
+        (CLAIM.replace("m.json", "m" * 300), "there is no such file"),
+        (CLAIM.replace('"proved"', '"accepted"'), "must be proved, refuted or unknown"),
         (CLAIM + "bound = 3\n", 'the key "bound", which recognizes does not take'),
         (CLAIM + 'format = "e9m9"\n', 'format is "e9m9"'),
         (CLAIM + "up_to = 1\nup-to = 2\n", "two spellings"),
@@ -126,10 +133,12 @@ def test_a_suite_saved_on_windows(cli, suite, tmp_path):
 def test_pytest_collects_one_test_for_each_claim(suite, tmp_path):
     suite(CLAIM + REFUTED.replace('"refuted"', '"proved"'))
     (tmp_path / "settings.toml").write_text("unrelated = true\n")
+    (tmp_path / "tokens.toml").write_text('[[claims]]\nname = "issuer"\n[[claim]]\nquestion = "Who?"\n')
+    (tmp_path / "suite.toml").rename(tmp_path / "suite.TOML")
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-rA"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "PASSED suite.toml::first" in done.stdout
+    assert "PASSED suite.TOML::first" in done.stdout
     assert "1 failed, 1 passed" in done.stdout
     assert "expected proved, but it is refuted" in done.stdout
 
@@ -153,3 +162,29 @@ def test_random_heads_break_the_assumption_over_finite_vectors():
         head = {name: {"weight": random.normal(size=(2, 2)) / 2**0.5} for name in ("query", "key", "value")}
         decoder = fpverify.Decoder.from_json(data | {"layers": [head]})
         assert fpverify.assumption(decoder, over="finite", **HERE).verdict == "refuted"
+
+
+def test_a_folder_has_its_suites_in_any_letter_case(cli, suite, tmp_path):
+    (tmp_path / "B.TOML").write_text(REFUTED.replace('"refuted"', '"proved"'))
+    suite(CLAIM)
+    code, found = claims(cli, ".")
+    assert (code, [(claim["suite"], claim["passed"]) for claim in found]) == (
+        1,
+        [("B.TOML", False), ("suite.toml", True)],
+    )
+
+
+def test_an_open_case_passes_until_it_is_decided(cli, suite):
+    open_case = CLAIM.replace('"proved"', '"unknown"')
+    assert claims(cli, suite(open_case + 'engine = "pumping"\n'))[0] == 0
+    code, (claim,) = claims(cli, suite(open_case))
+    assert (code, claim["problem"]) == (1, "expected unknown, but it is proved")
+
+
+def test_a_dfa_is_found_beside_the_suite(tmp_path):
+    (tmp_path / "m.json").write_text(json.dumps(example("contains-a")))
+    (tmp_path / "suite.toml").write_text(CLAIM.replace('regex = ".*a.*"', 'dfa = "dfa.json"'))
+    for accepting, passes in (([1], True), ([0], False)):
+        dfa = {"start": 0, "accepting": accepting, "next": [{"a": 1, "b": 0}, {"a": 1, "b": 1}]}
+        (tmp_path / "dfa.json").write_text(json.dumps(dfa))
+        assert fpverify.prove(tmp_path / "suite.toml", certificates=tmp_path / "cache").passed == passes

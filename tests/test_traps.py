@@ -305,7 +305,7 @@ def test_vacuity_a_nan_term_does_not_empty_the_unrolling():
 
 def test_vacuity_inputs_must_match_some_word():
     with pytest.raises(fpverify.InputError, match="matches no word"):
-        fpverify.collapse("majority", inputs="c")
+        fpverify.collapse("majority", inputs="(?!)")
 
 
 @pytest.mark.parametrize("order", ["sequential", "pairwise", "exact"])

@@ -11,6 +11,11 @@ from fpverify.errors import InputError, quote, suggest
 
 _NAMED = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23)}
 
+NOT_HARDWARE = (
+    "e4m3, e3m2 and e2m3 are IEEE 754 layouts with infinities, which end at 240, 14 and 3.75, "
+    "and not the hardware types of those names (e4m3fn and FP6), which end at 448, 28 and 7.5"
+)
+
 CHOICES = {
     "rounding": ("nearest-even", "nearest-away", "up", "down", "zero"),
     "sum": ("sequential", "pairwise", "exact"),
@@ -68,9 +73,11 @@ class Format:
         match = re.fullmatch(r"e([0-9]{1,3})m([0-9]{1,3})", name)
         if match and 2 <= int(match[1]) <= 8 and 2 <= int(match[2]) <= 23:
             return Format(int(match[1]), int(match[2]))
+        hardware = re.search("e[0-9]m[0-9]_?f|^(nv|mx)?fp?[468]$", name)
+        advice = f"; hardware types are not supported: {NOT_HARDWARE}" if hardware else suggest(name, _NAMED)
         raise InputError(
             f"{place} is {quote(text)}, but it must be float16, bfloat16, float32, "
-            f"or eEmM with 2 <= E <= 8 and 2 <= M <= 23{suggest(name, _NAMED)}"
+            f"or eEmM with 2 <= E <= 8 and 2 <= M <= 23{advice}"
         )
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """The only way to a `proved` or `refuted` verdict."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +20,11 @@ from fpverify.claims.evidence import (
     Unrolling,
 )
 from fpverify.claims.verdict import Verdict
-from fpverify.errors import EvidenceError, LimitError
+from fpverify.errors import EvidenceError, InputError, LimitError
 from fpverify.languages import classes, dfa
-from fpverify.languages.automaton import product
+from fpverify.languages.automaton import Automaton, product
 from fpverify.languages.paths import Paths
+from fpverify.languages.regex import compile_regex
 from fpverify.languages.to_regex import to_regex
 from fpverify.smt.solver import discharge
 from fpverify.smt.text import Query
@@ -80,9 +82,16 @@ def _proof(claim: Claim, evidence: Evidence) -> Verdict:
 
 
 def _span(parts: Sequence[Part]) -> str:
-    last = parts[-1].last
-    return (
-        f"from length {parts[0].first:,} on" if last is None else f"at lengths {parts[0].first:,} to {last:,}"
+    """The lengths of these sorted parts, with neighbours joined."""
+    spans: list[tuple[int, float]] = []
+    for part in parts:
+        first, last = part.first, math.inf if part.last is None else part.last
+        if spans and first <= spans[-1][1] + 1:
+            first, last = spans[-1][0], max(spans.pop()[1], last)
+        spans.append((first, last))
+    return " and ".join(
+        f"from length {first:,} on" if last == math.inf else f"at lengths {first:,} to {last:,}"
+        for first, last in spans
     )
 
 
@@ -102,6 +111,17 @@ def outside(claim: Claim) -> list[int] | None:
     return None
 
 
+def _regex(language: Automaton, alphabet: Sequence[str]) -> str | None:
+    """One that has been read back into the same minimal DFA."""
+    if (regex := to_regex(language, alphabet)) is None:
+        return None
+    try:
+        read_back = dfa.minimal(compile_regex(regex, alphabet))
+    except InputError:  # too large to read
+        return None
+    return regex if read_back.fingerprint() == language.fingerprint() else None
+
+
 def _language(claim: Claim) -> dict[str, Any]:
     assert claim.target is not None
     found, alphabet = dfa.minimal(claim.target), claim.model.alphabet
@@ -110,7 +130,7 @@ def _language(claim: Claim) -> dict[str, Any]:
     return {
         "class": classes.size_class(found),
         "dfa": dataclasses.asdict(dfa.Dfa.of(found, alphabet)),
-        "regex": to_regex(found, alphabet),
+        "regex": _regex(found, alphabet),
         "letter_set": classes.is_letter_set(found),
         "cyclic": classes.least_period(found),
     }

@@ -194,4 +194,4 @@ def audit_invariant(claim: Claim, classes: Automaton, part: Invariant) -> Audit:
         q for model, ledger in ledgers.items() for q in obligations.from_ledger(ledger, model.arithmetic)
     ]
     why = f"bounds on the running sums are inductive over {len(words):,} classes of prefixes"
-    return Audit(observations, why, (audit.SOLVER, audit.EXP) if part.solver else (audit.BOUNDS,), queries)
+    return Audit(observations, why, (audit.BOUNDS, *[audit.SOLVER] * part.solver), queries)

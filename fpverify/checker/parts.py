@@ -31,7 +31,7 @@ from fpverify.smt.solver import discharge
 
 
 def audit_part(claim: Claim, part: Part, words: Automaton | None = None) -> Audit:
-    """What one part establishes about the claim's words, or about `words` instead."""
+    """What one part establishes about the claim's words. Saturation and invariants can take other `words`."""
     if not 0 <= part.first < 2**512 or (part.last is not None and part.last < part.first):
         raise EvidenceError(
             f"a part covers the lengths {quote(part.first)} to {quote(part.last)}, which is no range"
@@ -40,20 +40,19 @@ def audit_part(claim: Claim, part: Part, words: Automaton | None = None) -> Audi
         "solver" if isinstance(part, Invariant) and part.solver else part.method, claim
     ):
         raise EvidenceError(f"the method {part.method} does not apply: {reason}")
-    words = claim.classes if words is None else words
     match part:
         case Enumeration():
-            return audit_enumeration(claim, words, part)
+            return audit_enumeration(claim, part)
         case Unrolling():
-            return audit_unrolling(claim, words, part)
+            return audit_unrolling(claim, claim.classes, part)
         case Saturation():
-            return audit_saturation(claim, words, part)
+            return audit_saturation(claim, claim.scope if words is None else words, part)
         case Invariant():
-            return audit_invariant(claim, words, part)
+            return audit_invariant(claim, claim.classes if words is None else words, part)
         case Exploration():
-            return audit_exploration(claim, words, part)
+            return audit_exploration(claim, claim.classes, part)
         case Cases():
-            return audit_cases(claim, words, part)
+            return audit_cases(claim, claim.classes, part)
         case Identity():
             if not identical(claim):
                 raise EvidenceError("the two models are not the same function")

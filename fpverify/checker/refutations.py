@@ -9,8 +9,9 @@ from fpverify.checker.witnesses import Replay, read_word
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import (
     Evidence,
-    Part,
+    Invariant,
     Pumped,
+    Saturation,
 )
 from fpverify.claims.verdict import Family, Verdict
 from fpverify.errors import EvidenceError
@@ -38,7 +39,7 @@ def family_words(claim: Claim, family: Family) -> Automaton:
     return words.labelled(words.label - 1)
 
 
-def family_audit(claim: Claim, pumped: Pumped, proof: Part) -> Audit:
+def family_audit(claim: Claim, pumped: Pumped, proof: Saturation | Invariant) -> Audit:
     family = _family(claim, pumped)
     if proof.last is not None or proof.first > family.member(family.start).length:
         raise EvidenceError(f"the proof for the words {family} does not cover them all")
@@ -56,11 +57,12 @@ def _refute_every_bound(claim: Claim, evidence: Evidence, replay: Replay) -> Ver
         audits.append(
             found := family_audit(claim.but(steps=replay.budget(first_member)), pumped, pumped.proof)
         )
-        if len(found.observations) != 1:
+        proved = {outputs for _, outputs in found.observations}
+        if len(proved) != 1:
             raise EvidenceError(f"the proof for the words {family} leaves their output open")
         for query in found.obligations:
             discharge(query)
-        observations.append((replay.family_label(family), next(iter(found.observations))[1]))
+        observations.append((replay.family_label(family), proved.pop()))
         if (
             first_member.length <= limits.SIMULATED_POSITIONS // 8
             and replay.word(first_member) != observations[-1]
@@ -73,10 +75,10 @@ def _refute_every_bound(claim: Claim, evidence: Evidence, replay: Replay) -> Ver
             "refuting every bound takes two families that end alike and give different outputs"
         )
     why = (
-        "bounds fix each family's output"
-        if audits
-        else "in each family, every running sum has reached a fixed point"
-    )
+        "in each family, every running sum has reached a fixed point",
+        "bounds fix one family's output, and in the other every running sum has reached a fixed point",
+        "bounds fix each family's output",
+    )[len(audits)]
     words, outputs = tuple(f.member(f.start) for f in families), tuple(o[1][0] for o in observations)
     trusts = trusts_of(audits, *replay.trusts)
     return Verdict(
@@ -85,12 +87,12 @@ def _refute_every_bound(claim: Claim, evidence: Evidence, replay: Replay) -> Ver
 
 
 def _refute_ranges(claim: Claim, evidence: Evidence) -> Verdict:
-    """One decoder within the ranges fails."""
+    """One decoder within the ranges fails. What it does on shorter words says nothing of the others."""
     try:
         model, chosen = ranges.instance(claim.model, [to_number(x) for x in evidence.weights or []])
     except ValueError as error:
         raise EvidenceError(f"the weights do not pick a decoder from the ranges: {error}") from None
-    found = refutation(claim.but(model=model), dataclasses.replace(evidence, weights=None))
+    found = refutation(claim.but(model=model), dataclasses.replace(evidence, weights=None, parts=[]))
     details = found.details | {
         "weights": {place: from_number(x) for place, x in chosen.items()},
         "model": write_model(model),

@@ -1,6 +1,7 @@
 """Proof by saturation: the paper's argument for Lemma 5.3, made on bounds that are worked out."""
 
 import bisect
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 
 from fpverify import limits
 from fpverify.arithmetic.arrays import Array
-from fpverify.arithmetic.bounds import hull
+from fpverify.arithmetic.bounds import hull, point, within
 from fpverify.checker import audit, obligations
 from fpverify.checker.audit import Audit, letter_tokens, names
 from fpverify.checker.boxes import BoxForward
@@ -19,7 +20,7 @@ from fpverify.claims.claim import BAD_SCORE, Claim, Observation, Output
 from fpverify.claims.evidence import Saturation
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.languages import dfa
-from fpverify.languages.automaton import Automaton, product
+from fpverify.languages.automaton import NONE, Automaton, product
 from fpverify.languages.paths import Paths
 from fpverify.model.decoder import Model
 from fpverify.smt.text import Query
@@ -45,6 +46,7 @@ class Saturated:
 
     def __init__(self, model: Model, part: Saturation, steps: int, every_score: bool = False) -> None:
         self.model, self.steps = model, steps
+        self.following = functools.cache(self._following)
         forward = BoxForward(model)
         generated: set[int] = set()
         for _ in range(steps):
@@ -78,7 +80,13 @@ class Saturated:
         """Whether every head gives 0 after words of at least `first` letters."""
         return self._stretch(first) >= self.survey.silent_from
 
-    def following(self, first: int) -> dict[tuple[bool, int, int], set[int]]:
+    def has_overflowed(self, first: int) -> bool:
+        """Whether, after such words, there are heads, and every one has a denominator of inf and gives 0."""
+        layers = self.survey.layers
+        infinite = all(within(bounds.denominator, point(np.inf)).all() for bounds in layers)
+        return bool(layers) and infinite and self.is_silent(first)
+
+    def _following(self, first: int) -> dict[tuple[bool, int, int], set[int]]:
         """The tokens that may come next, by whether the last was generated, that token, and its phase."""
         stretch, cells = self._stretch(first), np.array(self.survey.cells)
         rows, tokens = np.nonzero(self.survey.possible & (cells[:, :1] >= stretch))
@@ -122,32 +130,41 @@ class Saturated:
                 yield from obligations.overflow(arithmetic, place, terms, values)
 
 
-def observe(claim: Claim, classes: Automaton, runs: Sequence[Saturated], first: int) -> set[Observation]:
-    """Pair each class with the outputs of every last letter and length that its words can have."""
-    letters, period = claim.model.letters, int(np.lcm.reduce([model.period for model in claim.models]))
-    length_cycle = dfa.cycle(letters, period)
-    endings, letter = product(length_cycle, dfa.last_letter(letters), limits.AUTOMATON_STATES)
-    both, ending = product(classes, endings.labelled(np.arange(len(endings))), 10 * limits.AUTOMATON_STATES)
+def _endings(claim: Claim, words: Automaton, first: int) -> set[tuple[int, int, int]]:
+    """Each class, last letter and length modulo the period that one of the words has, from `first` letters on."""
+    period = int(np.lcm.reduce([model.period for model in claim.models]))
+    clocked, phase = product(words, dfa.cycle(claim.model.letters, period), 10 * limits.AUTOMATON_STATES)
+    source, letter, state = clocked.edges()
+    long_enough = Paths(clocked).longest[source] + 1 >= min(first, 2**53)
+    letter, state = letter[long_enough], state[long_enough]
+    if first == 0:
+        letter, state = np.append(letter, NONE), np.append(state, clocked.starts[0])
+    label = claim.class_of(clocked.label[state], letter)
+    return {
+        ending for ending in zip(label.tolist(), letter.tolist(), phase[state].tolist()) if ending[0] >= 0
+    }
+
+
+def observe(claim: Claim, words: Automaton, runs: Sequence[Saturated], first: int) -> set[Observation]:
+    """Pair each class with the outputs of every ending that it has. `words` is labelled like `Claim.scope`."""
     result: set[Observation] = set()
     # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
     # weights it is a function of the last letter and the phase, so the phase can stand for the output.
     by_phase = claim.compares_words and claim.model.sinusoid_base is None and runs[0].is_silent(first)
-    long_enough = (both.label >= 0) & (Paths(both).longest >= min(first, 2**53))
-    for label, state in set(zip(both.label[long_enough].tolist(), ending[long_enough].tolist())):
+    tokens = [letter_tokens(run.model, claim.model.alphabet) for run in runs]
+    for label, letter, phase in _endings(claim, words, first):
         if by_phase:
-            result.add((label, ((f"whatever phase {endings.label[state]} gives",),)))
+            result.add((label, ((f"whatever phase {phase} gives",),)))
         else:
-            options = []
-            for run in runs:
-                token = letter_tokens(run.model, claim.model.alphabet)[letter[state]]
-                options.append(
-                    run.outputs(first, token if letter[state] >= 0 else None, int(endings.label[state]))
-                )
+            options = [
+                run.outputs(first, None if letter == NONE else own[letter], phase)
+                for run, own in zip(runs, tokens)
+            ]
             result.update((label, outputs) for outputs in itertools.product(*options))
     return result
 
 
-def audit_saturation(claim: Claim, classes: Automaton, part: Saturation) -> Audit:
+def audit_saturation(claim: Claim, words: Automaton, part: Saturation) -> Audit:
     if len(part.edges) > 4096 or any(not 0 < edge < 2**512 for edge in part.edges):
         raise EvidenceError("a saturation proof takes at most 4,096 edges, all positive")
     if claim.steps in ("n", "n^2") and claim.question != "assumption":
@@ -163,10 +180,8 @@ def audit_saturation(claim: Claim, classes: Automaton, part: Saturation) -> Audi
     if claim.steps == "all" and any(len(t) > 1 for run in runs for t in run.following(part.first).values()):
         raise EvidenceError("the bounds do not fix every generated token")
     queries = [query for run in runs for query in run.obligations()]
-    layers = [bounds for run in runs for bounds in run.survey.layers]
-    overflowing = [bool((bounds.denominator["low"] == np.inf).all()) for bounds in layers]
     why = "bounds on every running sum, stretch by stretch, leave the output no choice"
-    if layers and all(overflowing):
+    if all(run.has_overflowed(part.first) for run in runs):
         why = "every denominator has overflowed to inf, so no head depends on the word any more"
-    observations = observe(claim, classes, runs, part.first)
+    observations = observe(claim, words, runs, part.first)
     return Audit(observations, why, (*trusts, *([audit.SOLVER] if queries else [])), queries)

@@ -60,5 +60,5 @@ def layer_query(claim: Claim, layer: int) -> tuple[Query, list[str]]:
 def audit_vectors(claim: Claim, solver_only: bool) -> Audit:
     layers = range(len(claim.model.layers))
     queries = [layer_query(claim, layer)[0] for layer in layers if solver_only or not bounded(claim, layer)]
-    trusts = (audit.SOLVER,) * bool(queries) + (audit.BOUNDS,) * (len(queries) < len(layers))
+    trusts = (audit.SOLVER, audit.SIMULATOR) * bool(queries) + (audit.BOUNDS,) * (len(queries) < len(layers))
     return Audit(set(), "no two inputs of any layer give such a score", trusts, queries)

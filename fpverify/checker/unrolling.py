@@ -264,12 +264,13 @@ def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:
 def audit_unrolling(claim: Claim, classes: Automaton, part: Unrolling) -> Audit:
     if claim.compares_words and len(windows(claim, part.first, part.last)) > 1:
         raise EvidenceError("with ranges, lengths that are unrolled apart are never compared with each other")
-    queries = []
+    queries, trusts = [], list[str]()
     for first, last in windows(claim, part.first, part.last):
         unrolled = Unrolled(claim, classes, first, last)
         if unrolled.find(part.expected) is not None:
             raise EvidenceError(f"Z3 finds a counterexample of {first} to {last} letters")
         queries.append(unrolled.query(part.expected))
+        trusts += audit.trusts_of_script(unrolled.script)
     observations: set[Observation] = set()
     if claim.question == "collapse" and not claim.model.has_ranges:
         letters = enumerate(claim.model.alphabet)
@@ -277,4 +278,4 @@ def audit_unrolling(claim: Claim, classes: Automaton, part: Unrolling) -> Audit:
             (i, (tuple(part.expected[letter]),)) for i, letter in letters if letter in part.expected
         }
     why = "Z3 finds no counterexample in the unrolled forward pass"
-    return Audit(observations, why, (audit.SOLVER, audit.EXP), queries)
+    return Audit(observations, why, tuple(dict.fromkeys(trusts)), queries)

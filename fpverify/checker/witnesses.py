@@ -14,10 +14,10 @@ from fpverify.claims.claim import BAD_SCORE, Claim, Observation
 from fpverify.claims.evidence import Runs, Vectors
 from fpverify.claims.verdict import Family
 from fpverify.errors import EvidenceError, InputError
-from fpverify.languages.automaton import Automaton
+from fpverify.languages.automaton import NONE, Automaton
 from fpverify.model import words
 from fpverify.model.numbers import from_array, from_number, to_number
-from fpverify.model.words import Word
+from fpverify.model.words import Alphabet, Word
 from fpverify.simulator.pumping import obstacle
 from fpverify.simulator.run import decode, simulate
 from fpverify.simulator.trace import non_finite_score
@@ -31,12 +31,12 @@ def read_word(claim: Claim, runs: Runs) -> Word:
         raise EvidenceError(str(error)) from None
 
 
-def transition(automaton: Automaton, word: Word, alphabet: tuple[str, ...]) -> Any:
+def transition(automaton: Automaton, word: Word, alphabet: Alphabet) -> Any:
     """Where the word leads from each state. Repeats are squared, so a long word costs little."""
     result = np.arange(len(automaton))
     for part, count in word.runs:
         power = (
-            automaton.next[:, alphabet.index(part)]
+            automaton.next[:, alphabet.number[part]]
             if isinstance(part, str)
             else transition(automaton, part, alphabet)
         )
@@ -47,8 +47,16 @@ def transition(automaton: Automaton, word: Word, alphabet: tuple[str, ...]) -> A
 
 
 def label_of(claim: Claim, word: Word) -> int:
-    classes = claim.classes
-    return int(classes.label[transition(classes, word, claim.model.alphabet)[classes.starts[0]]])
+    scope, alphabet = claim.scope, claim.model.alphabet
+    label = scope.label[transition(scope, word, alphabet)[scope.starts[0]]]
+    return int(claim.class_of(label, np.array(_last_letter(word, alphabet))))
+
+
+def _last_letter(word: Word, alphabet: Alphabet) -> int:
+    if not word.runs:
+        return NONE
+    part = word.runs[-1][0]
+    return alphabet.number[part] if isinstance(part, str) else _last_letter(part, alphabet)
 
 
 @dataclass
@@ -94,17 +102,15 @@ class Replay:
         return BAD_SCORE
 
     def family_label(self, family: Family) -> int:
-        """The one class of all the members."""
-        classes, alphabet = self.claim.classes, self.claim.model.alphabet
-        loop, suffix = (transition(classes, word, alphabet) for word in (family.loop, family.suffix))
-        state = int(
-            transition(classes, family.prefix + family.loop * family.start, alphabet)[classes.starts[0]]
-        )
+        """The one class of all the members. Each has the loop at least once, so they end in one letter."""
+        scope, alphabet = self.claim.scope, self.claim.model.alphabet
+        loop, suffix = (transition(scope, word, alphabet) for word in (family.loop, family.suffix))
+        state = int(transition(scope, family.prefix + family.loop * family.start, alphabet)[scope.starts[0]])
         label, seen = self.label(family.member(family.start)), set()
         while state not in seen:
             seen.add(state)
-            if classes.label[suffix[state]] != label:
-                raise EvidenceError(f"the words {family} do not all end alike, or leave the inputs")
+            if scope.label[suffix[state]] < 0:
+                raise EvidenceError(f"the words {family} leave the inputs")
             state = int(loop[state])
         return label
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from fpverify import files
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Evidence
 from fpverify.claims.verdict import Verdict
-from fpverify.errors import EvidenceError, InputError
+from fpverify.errors import EvidenceError, InputError, printable
 from fpverify.languages.dfa import Dfa
 from fpverify.model import words
 from fpverify.model.file import read_model
@@ -94,3 +95,11 @@ def read_certificate(data: object, folder: Path = Path()) -> tuple[Claim, str, E
         return claim, file.verdict, validate(Evidence, file.evidence, "evidence")
     except InputError as error:
         raise EvidenceError(str(error)) from None
+
+
+def load_certificate(path: files.PathLike) -> tuple[Claim, str, Evidence]:
+    data = files.read_json(path)
+    try:
+        return read_certificate(data, files.real(path).parent)
+    except InputError as error:
+        raise InputError(f"{printable(str(path))}: {error}") from None

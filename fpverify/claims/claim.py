@@ -4,17 +4,19 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fpverify import limits
-from fpverify.errors import InputError, LimitError, quote, suggest
+from fpverify.arithmetic.arrays import Array
+from fpverify.errors import InputError, quote, suggest
 from fpverify.languages import dfa
-from fpverify.languages.automaton import Automaton, restrict
+from fpverify.languages.automaton import NONE, Automaton, restrict
 from fpverify.languages.dfa import Dfa
-from fpverify.languages.paths import Paths
 from fpverify.languages.regex import compile_regex
+from fpverify.languages.strays import warn_of_strays
 from fpverify.model.decoder import Model
 from fpverify.model.words import Steps, Word, budget
 
@@ -27,6 +29,8 @@ PARAMETERS = {
     "language": ("dfa", "steps", "up_to", "inputs"),
     "equivalent": ("steps", "up_to", "inputs"),
 }
+
+_INPUTS = "the regex of inputs"
 
 Output = tuple[str, ...]
 Observation = tuple[int, tuple[Output, ...]]
@@ -53,7 +57,10 @@ class Claim:
     over: str | None = None
 
     def validated(self) -> "Claim":
-        """Raise InputError unless the parameters make sense together. Where positions end, so does the result."""
+        """Raise InputError unless the parameters make sense together. Where positions end, so does the result.
+
+        This builds no automaton, so it is quick. `emptiness.require_words` does the rest.
+        """
         if self.question not in PARAMETERS:
             raise InputError(
                 f"the question is {quote(self.question)}, but it must be one of {', '.join(PARAMETERS)}"
@@ -64,6 +71,9 @@ class Claim:
         for name, value, least in (("bound", self.bound, 1), ("up-to", self.up_to, 0)):
             if value is not None and (type(value) is not int or not least <= value < 2**512):
                 raise InputError(f"{name} is {quote(value)}, but it must be a whole number from {least} on")
+        for name, pattern in (("regex", self.regex), ("inputs", self.inputs)):
+            if not isinstance(pattern, str | None):
+                raise InputError(f"{name} is a {type(pattern).__name__}, but it must be a regex, as text")
         if (last := self._last_length()) != self.up_to:
             return self.but(up_to=last).validated()
         if self.question == "collapse" and self.up_to is not None and (self.bound or 2**512) > self.up_to:
@@ -95,16 +105,15 @@ class Claim:
                 f"the alphabets are {quote(self.model.alphabet)} and {quote(self.other.alphabet)}, "
                 "but they must match"
             )
-        try:
-            _ = self.classes
-        except LimitError as error:
-            raise InputError(f"the language and the inputs together are too large: {error}") from None
-        shortest = Paths(self.domain).shortest[self.domain.label == 1].min(initial=np.inf)
-        if shortest == np.inf or (self.up_to is not None and shortest > self.up_to):
-            raise InputError(
-                f"inputs is {quote(self.inputs)}, which matches no word, so the claim would be empty"
-            )
         return self
+
+    def announced(self) -> "Claim":
+        """Validated, for a claim that comes from a user: its regexes are read, and may get a warning."""
+        claim = self.validated()
+        for pattern, place in ((claim.regex, "the regex"), (claim.inputs, _INPUTS)):
+            if pattern is not None:
+                warn_of_strays(pattern, claim.model.alphabet, place)
+        return claim
 
     @property
     def longest_possible(self) -> int | None:
@@ -144,6 +153,10 @@ class Claim:
         return (self.model,) if self.other is None else (self.model, self.other)
 
     @property
+    def weight_files(self) -> list[Path]:
+        return [path for model in self.models for path in model.weight_files]
+
+    @property
     def first(self) -> int:
         """The least length that the claim speaks of."""
         return (self.bound or 1) if self.question == "collapse" else 0
@@ -158,7 +171,11 @@ class Claim:
         """Accepts the words that the claim speaks of, whatever their length."""
         if self.inputs is None:
             return dfa.everything(self.model.letters)
-        return compile_regex(self.inputs, self.model.alphabet, "the regex of inputs")
+        return compile_regex(self.inputs, self.model.alphabet, _INPUTS)
+
+    @property
+    def target_is_given(self) -> bool:
+        return (self.regex, self.words, self.dfa) != (None, None, None)
 
     @cached_property
     def target(self) -> Automaton | None:
@@ -171,8 +188,20 @@ class Claim:
         return None if self.dfa is None else self.dfa.automaton(alphabet)
 
     @cached_property
+    def scope(self) -> Automaton:
+        """Labels each word of the domain: 1 or 0 for a target, else 0. Its size is linear in the alphabet."""
+        base = dfa.everything(self.model.letters, 0) if self.target is None else self.target
+        if self.inputs is None and self.dfa is None:  # a DFA file may have states that no word reaches
+            return base
+        return restrict(base, self.domain, limits.AUTOMATON_STATES)
+
+    def class_of(self, labels: Array, last_letters: Array) -> Array:
+        """For words with these labels in `scope` and these last letters (NONE for the empty word)."""
+        return np.where(labels >= 0, last_letters, NONE) if self.question == "collapse" else labels
+
+    @cached_property
     def classes(self) -> Automaton:
-        """Labels each word of the domain: by its last letter for collapse, 1 or 0 for a target, else 0."""
+        """Labels each word of the domain with its `class_of`. For collapse, that takes a state for each letter."""
         letters = self.model.letters
         if self.question == "collapse":
             base = dfa.last_letter(letters)
@@ -181,7 +210,7 @@ class Claim:
         return restrict(base, self.domain, limits.AUTOMATON_STATES)
 
     def accepts(self, output: Output) -> bool:
-        return any(self.model.vocabulary[token] in output for token in self.model.accept)
+        return any(self.model.tokens.get(name) in self.model.accept for name in output)
 
     def conflict(self, observations: Iterable[Observation]) -> list[Observation]:
         """One or two observations that the claim rules out; none if it allows them all."""

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from fpverify.claims.claim import Claim, Output
 from fpverify.claims.evidence import Evidence
-from fpverify.files import PathLike, real, write_json
+from fpverify.claims.restrictions import qualified
+from fpverify.files import PathLike, real, require_all_writable, write_json
 from fpverify.model.words import Word
 
 
@@ -79,7 +80,7 @@ class Verdict:
         return describe(self)
 
     def __repr__(self) -> str:
-        return f"<Verdict: {self.question} {self.verdict}, by {self.method}>"
+        return f"<Verdict: {self.question} {qualified(self.verdict, self._claim)}, by {self.method}>"
 
     def _repr_html_(self) -> str:
         """For Jupyter. The classes keep MathJax away from names that have dollar signs."""
@@ -98,6 +99,7 @@ class Verdict:
             "up_to": self.up_to,
             "steps": claim.steps,
             "inputs": claim.inputs,
+            "ranges": claim.model.has_ranges,
         }
         if claim.question == "recognizes":
             result["target"] = {
@@ -133,6 +135,7 @@ class Verdict:
         """Write the certificate."""
         from fpverify.claims.certificate import write_certificate
 
+        require_all_writable([path], self._claim.weight_files)
         write_json(path, write_certificate(self, real(path).parent))
 
     def _with(self, **changes: Any) -> "Verdict":

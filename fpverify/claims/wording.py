@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from fpverify.claims.claim import Claim, Output
+from fpverify.claims.restrictions import qualified, restrictions
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import printable
+from fpverify.languages.classes import LONGEST_PERIOD
 from fpverify.languages.to_regex import to_regex
 from fpverify.model.words import spell, token_text
+
+_SHOWN_STATES, _SHOWN_REGEX = 20, 60
 
 _READINGS = {
     "reachable": "every attention score that some input produces is finite",
@@ -47,10 +51,17 @@ def _statement(claim: Claim, verdict: str) -> str:
             *[f"and {len(claim.words) - 20:,} more"] * (len(claim.words) > 20),
         ]
         return f"the decoder accepts exactly the words {{{', '.join(shown)}}}"
-    regex = None if claim.target is None else to_regex(claim.target, claim.model.alphabet)
-    return "the decoder accepts exactly the words of the DFA" + (
-        "" if regex is None else f" for {printable(regex)}"
-    )
+    return f"the decoder accepts exactly the words of {_dfa(claim)}"
+
+
+def _dfa(claim: Claim) -> str:
+    """By a regex, if that is shorter to read than to look the DFA up."""
+    states = 0 if claim.dfa is None else len(claim.dfa.next)
+    small = states <= _SHOWN_STATES and claim.model.letters <= _SHOWN_REGEX
+    regex = to_regex(claim.target, claim.model.alphabet) if small and claim.target else None
+    if regex is None or len(regex) > _SHOWN_REGEX:
+        return f"the given DFA of {states:,} state{'s' * (states != 1)}"
+    return f"the DFA for {printable(regex)}"
 
 
 def _scope(verdict: Verdict) -> Iterator[str]:
@@ -58,7 +69,7 @@ def _scope(verdict: Verdict) -> Iterator[str]:
     for name, model in zip(("Arithmetic", "The other's arithmetic"), claim.models):
         yield f"{name}: {model.arithmetic}."
     if claim.model.has_ranges:
-        yield "Weights: every value in the model's ranges."
+        yield f"Weights: {'some' if verdict.verdict == 'refuted' else 'every'} value in the model's ranges."
     if claim.over in ("finite", "all"):
         return
     lengths = "all lengths" if claim.first <= 1 else f"all lengths from {claim.first:,} on"
@@ -68,6 +79,10 @@ def _scope(verdict: Verdict) -> Iterator[str]:
     steps = {1: "1 step", "all": "any number of steps"}.get(claim.steps, f"{claim.steps} steps")
     inputs = "" if claim.inputs is None else f", inputs that match {printable(claim.inputs)}"
     yield f"{'Covers' if verdict.verdict == 'proved' else 'Asked about'}: {lengths}, {steps}{inputs}."
+
+
+def _among(claim: Claim) -> str:
+    return "" if claim.inputs is None else " among the inputs"
 
 
 def _witnesses(verdict: Verdict) -> Iterator[str]:
@@ -99,22 +114,25 @@ def _witnesses(verdict: Verdict) -> Iterator[str]:
         word, outputs = verdict.words[0], " against ".join(map(output_text, verdict.outputs))
         yield f"{details.get('error', 'They differ').capitalize()}: {word}  (length {word.length:,}) gives {outputs}."
         if verdict.shortest:
-            yield "No shorter word fails."
+            yield f"No shorter word{_among(verdict._claim)} fails."
         else:
             reach = details.get("checked_up_to")
             yield "It may not be the shortest" + (
-                "." if reach is None else f"; none fails up to length {reach:,}."
+                "." if reach is None else f"; none{_among(verdict._claim)} fails up to length {reach:,}."
             )
         yield from _cause(details["cause"]) if "cause" in details else ()
 
 
 def _cause(cause: dict[str, Any]) -> Iterator[str]:
-    yield {
-        "learnt": "Cause: it was learnt wrong, for the word also fails in float64.",
-        "rounding": "Cause: rounding, for the word does not fail in float64.",
-        "unknown": "Cause: not known, for the word is too long to run in float64.",
-    }[cause["kind"]]
-    for head in cause["heads"]:
+    if cause["kind"] == "rounding":
+        yield "Cause: rounding, for the word is right in float64."
+    elif cause["kind"] != "unknown":
+        yield "Cause: not the precision alone, for the word fails in float64 too."
+    elif cause["float64"] is None:
+        yield "Cause: not known, for the word is too long to run in float64."
+    else:
+        yield "Cause: not known, for float64 itself may be too coarse for this word."
+    for head in cause["heads"] if cause["kind"] == "rounding" else ():
         fate = {"nan": "is NaN from", "grows": "absorbs"}.get(head["fate"], f"{head['fate']} at")
         term = head["at"] or head["first_absorbed"] or 0
         yield f"  In layer {head['layer']}, head {head['head']}, the denominator {fate} term {term:,}."
@@ -134,8 +152,13 @@ def _language(verdict: Verdict) -> Iterator[str]:
     size = {"finite": "finite", "cofinite": "co-finite", "neither": "neither finite nor co-finite"}[
         details["class"]
     ]
-    kind = f"{details['cyclic']}-cyclic" if details["cyclic"] else "not cyclic"
-    yield f"The language is {size}; it is {'letter-set' if details['letter_set'] else f'not letter-set, and {kind}'}."
+    kind = (
+        f"{details['cyclic']}-cyclic"
+        if details["cyclic"]
+        else f"not m-cyclic for any m up to {LONGEST_PERIOD}"
+    )
+    subject = "The set of accepted words, so restricted," if restrictions(verdict._claim) else "The language"
+    yield f"{subject} is {size}; it is {'letter-set' if details['letter_set'] else f'not letter-set, and {kind}'}."
     if details["regex"] is not None:
         yield f"Regex: {printable(details['regex']) or '(?:)'}"
     yield f"Its minimal DFA has {len(automaton['next']):,} state{'s' * (len(automaton['next']) > 1)} and starts at 0:"
@@ -146,19 +169,29 @@ def _language(verdict: Verdict) -> Iterator[str]:
         yield "  ... (--json has them all)"
 
 
+def _established(verdict: Verdict) -> str:
+    """How far an `unknown` got."""
+    if verdict.checked_up_to is not None:
+        return f"the claim holds up to length {verdict.checked_up_to:,}"
+    if "bound_at_least" in verdict.details:
+        return f"if there is an L, it is at least {verdict.details['bound_at_least']:,}"
+    if verdict.question == "collapse" and verdict.bound is None:
+        return "nothing yet, for no L was ruled out"
+    return (
+        "nothing yet"
+        if verdict._claim.over in ("finite", "all")
+        else "nothing yet, not even on the shortest words"
+    )
+
+
 def describe(verdict: Verdict) -> str:
     lines = [
-        f"{verdict.verdict.capitalize()}: {_statement(verdict._claim, verdict.verdict)}.",
+        f"{qualified(verdict.verdict.capitalize(), verdict._claim)}: {_statement(verdict._claim, verdict.verdict)}.",
         *_scope(verdict),
     ]
     if verdict.verdict == "unknown":
         lines.append(f"Why: {printable(verdict.reason or 'nothing settled it')}.")
-        if verdict.checked_up_to is not None:
-            lines.append(f"Established: the claim holds up to length {verdict.checked_up_to:,}.")
-        if "bound_at_least" in verdict.details:
-            lines.append(
-                f"Established: if there is an L, it is at least {verdict.details['bound_at_least']:,}."
-            )
+        lines.append(f"Established: {_established(verdict)}.")
     else:
         lines.append(f"Why: {verdict.why} (method: {verdict.method}).")
         lines += _language(verdict) if verdict.question == "language" else _witnesses(verdict)

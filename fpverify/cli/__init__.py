@@ -5,16 +5,20 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from typing import NoReturn
 
 import click
 
-from fpverify.cli import questions, suites, sweeps, tools
+from fpverify import files
+from fpverify.cli import questions, suites, sweeps, terminal, tools
 from fpverify.cli.terminal import Exit
 from fpverify.errors import InputError, LimitError, printable
 from fpverify.runtime.processes import allow_forking
+
+_interrupted = threading.Event()
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -33,18 +37,19 @@ for _command in (*questions.COMMANDS, *tools.COMMANDS, *suites.COMMANDS, *sweeps
 
 
 def _fail(message: str, code: int) -> int:
-    click.echo(message, err=True)
+    terminal.echo(message, err=True)
     return code
 
 
 def execute(arguments: list[str]) -> int:
     """Run a command line and give its exit code."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), files.guarded():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             with commands.make_context("fpverify", list(arguments), obj=arguments) as context:
-                return int(commands.invoke(context) or 0)
+                code = int(commands.invoke(context) or 0)
+                return Exit.BROKEN_PIPE if terminal.CLOSED in context.meta else code
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
@@ -59,13 +64,28 @@ def execute(arguments: list[str]) -> int:
     except (KeyboardInterrupt, click.Abort):
         return _fail("interrupted", Exit.INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        terminal.silence(sys.stdout)
         return Exit.BROKEN_PIPE
     except Exception as error:
+        if _interrupted.is_set():  # an extension module turns an interrupted import into an error of its own
+            return _fail("interrupted", Exit.INTERRUPTED)
         if os.environ.get("FPVERIFY_DEBUG"):
             traceback.print_exc()
         advice = "This is a bug, not a verdict. Set FPVERIFY_DEBUG=1 for details, and please report it."
         return _fail(f"internal error: {printable(str(error))}\n{advice}", Exit.INTERNAL)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
+def _unraisable(report: "sys.UnraisableHookArgs") -> None:
+    """Python ignores an interrupt that arrives in a finaliser, so it is sent again."""
+    if report.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(report)
 
 
 def main() -> NoReturn:
@@ -76,6 +96,10 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupt)
+    sys.unraisablehook = _unraisable
     code = execute(sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is nothing left to interrupt
     gc.freeze()  # or the interpreter would search every module for cycles on its way out
     sys.exit(code)

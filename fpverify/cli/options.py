@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import fpverify
-from fpverify import limits
-from fpverify.arithmetic.formats import CHOICES, PRESETS, SETTINGS, for_other
+from fpverify import files, limits
+from fpverify.arithmetic.formats import CHOICES, NOT_HARDWARE, PRESETS, SETTINGS, for_other
 from fpverify.cli import terminal
 
 if TYPE_CHECKING:
     from fpverify.api import Resources
+    from fpverify.model.decoder import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
 
 _HELP = {
-    "format": "float16, bfloat16, float32, or eEmM such as e4m3.",
+    "format": f"float16, bfloat16, float32, or eEmM such as e4m3. {NOT_HARDWARE}.",
     "accumulator": "The format of partial sums.",
     "attention": "A separate format for the heads.",
     "block": "How many positions the online softmax takes at a time.",
@@ -102,12 +103,13 @@ def require_report(flags: Flags) -> None:
         require_reports()
 
 
-def write_report(result: Any, path: str | None) -> None:
-    """The page shows this very command line."""
+def write_report(result: Any, path: str | None, clock: "Clock | None" = None) -> None:
+    """The page shows this very command line. With a clock, its pictures get what time is left."""
     if path is not None:
         command = shlex.join(["fpverify", *click.get_current_context().obj])
         with terminal.progress() as progress:
-            fpverify.write_report(result, path, command=command, progress=progress)
+            resources: Resources = clock.left(progress) if clock else {"progress": progress}
+            fpverify.write_report(result, path, command=command, **resources)
 
 
 class Clock:
@@ -116,19 +118,33 @@ class Clock:
     def __init__(self, flags: Flags) -> None:
         self._began, self._flags = time.monotonic(), flags
 
-    def left(self, progress: Callable[[str], None] | None) -> "Resources":
+    def left(self, progress: Callable[[str], None] | None, kept_back: float = 0) -> "Resources":
+        """`kept_back` is the share of the timeout that later stages need."""
         from fpverify.runtime.supervisor import Limits
 
         Limits.parse(self._flags["timeout"], self._flags["memory"])
-        seconds = max(self._flags["timeout"] - (time.monotonic() - self._began), 1e-3)
-        return {"timeout": seconds, "memory": self._flags["memory"], "progress": progress}
+        seconds = self._flags["timeout"] * (1 - kept_back) - (time.monotonic() - self._began)
+        return {"timeout": max(seconds, 1e-3), "memory": self._flags["memory"], "progress": progress}
+
+    def read(self, source: str) -> "Model":
+        """A model file or an example, within the limits."""
+        from fpverify.api import resource_limits
+        from fpverify.decoder import read
+        from fpverify.runtime.checking import read_within
+
+        model = read_within(resource_limits(self.left(None)), read, source)
+        files.note_input(*model.weight_files)
+        return model
+
+    def load(self, source: str, settings: dict[str, str]) -> "fpverify.Decoder":
+        return fpverify.Decoder(self.read(source)).with_arithmetic(**settings)
 
 
 steps = click.option(
     "--steps", default="1", show_default=True, metavar="N|n|n^2|all", help="How many tokens to generate."
 )
 smtlib = click.option(
-    "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a folder, one file each."
+    "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a FOLDER/, one file each."
 )
 
 

@@ -1,7 +1,5 @@
 """The commands that end in a verdict."""
 
-import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,34 +13,40 @@ if TYPE_CHECKING:
     from fpverify import Verdict
 
 
+_LATER_STAGES_SHARE = 0.25
+"""Of the timeout, for an export or a report: a query that was not answered in time is still worth exporting."""
+
+
 def smtlib_file(flags: options.Flags) -> str | None:
     """The file that --smtlib names, unless that is a folder."""
-    return None if os.path.isdir(flags["smtlib"] or "") else flags["smtlib"]
+    return None if files.names_folder(flags["smtlib"] or "") else flags["smtlib"]
 
 
-def export(verdict: "Verdict", flags: options.Flags) -> None:
-    """This gets a timeout of its own: a query that was not answered in time is still worth exporting."""
+def export(verdict: "Verdict", flags: options.Flags, clock: options.Clock) -> None:
     if flags["smtlib"] is not None:
         try:
             with terminal.progress() as progress:
-                fpverify.export_smtlib(verdict, flags["smtlib"], **options.Clock(flags).left(progress))
+                fpverify.export_smtlib(verdict, flags["smtlib"], **clock.left(progress))
         except LimitError as error:
             terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
 
 
-def _answer(
-    flags: options.Flags, clock: options.Clock, question: Callable[..., "Verdict"], **parameters: Any
-) -> int:
+def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
-    inputs = [flags.get(name) for name in ("model", "other", "dfa_file", "words_file")]
+    clock = options.Clock(flags)
     files.require_all_writable(
-        [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]], inputs
+        [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]]
     )
     options.require_report(flags)
-    decoder = fpverify.Decoder.load(flags["model"], **options.settings(flags))
     parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay")}
-    with terminal.progress() as progress:
-        verdict = question(decoder, **parameters, **clock.left(progress))
+    kept_back = _LATER_STAGES_SHARE if flags["smtlib"] or flags["report"] else 0
+    with terminal.working(flags["as_json"]) as progress:
+        decoder = clock.load(flags["model"], options.settings(flags))
+        if question == "equivalent":
+            parameters["other"] = clock.load(flags["other"] or flags["model"], options.other_settings(flags))
+        verdict: Verdict = getattr(fpverify, question)(
+            decoder, **parameters, **clock.left(progress, kept_back)
+        )
     terminal.show(verdict, flags["as_json"])
     if flags["certificate"] is not None:
         if verdict.verdict == "unknown":
@@ -56,8 +60,8 @@ def _answer(
             terminal.warn(
                 f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
             )
-    export(verdict, flags)
-    options.write_report(verdict, flags["report"])
+    export(verdict, flags, clock)
+    options.write_report(verdict, flags["report"], clock)
     return terminal.Exit[verdict.verdict.upper()]
 
 
@@ -71,7 +75,7 @@ def collapse(bound: int | None, **flags: Any) -> int:
     A proof gives the length L from which they do. A refutation gives two families of words that differ at
     every length or, with --bound, two words.
     """
-    return _answer(flags, options.Clock(flags), fpverify.collapse, bound=bound)
+    return _answer(flags, "collapse", bound=bound)
 
 
 @click.command()
@@ -86,7 +90,7 @@ def collapse(bound: int | None, **flags: Any) -> int:
 @options.question
 def assumption(over: str, **flags: Any) -> int:
     """Assumption 5.1: are the attention scores finite?"""
-    return _answer(flags, options.Clock(flags), fpverify.assumption, over=over)
+    return _answer(flags, "assumption", over=over)
 
 
 def language_flags(command: options.F) -> options.F:
@@ -108,14 +112,15 @@ def language_flags(command: options.F) -> options.F:
 
 
 def read_language(flags: options.Flags) -> dict[str, Any]:
+    from fpverify.model.words import split_list
+
     if sum(flags[name] is not None for name in ("regex", "words", "words_file", "dfa_file")) != 1:
         raise InputError("give the language as exactly one of --regex, --words, --words-file and --dfa")
     if flags["dfa_file"] is not None:
-        data = files.read_json(flags["dfa_file"])
-        return {"dfa": data["dfa"] if isinstance(data, dict) and "dfa" in data else data}
+        return {"dfa": flags["dfa_file"]}
     if flags["words_file"] is not None:
         return {"words": [line for line in files.read_text(flags["words_file"]).splitlines() if line.strip()]}
-    return {"regex": flags["regex"]} if flags["words"] is None else {"words": flags["words"].split(",")}
+    return {"regex": flags["regex"]} if flags["words"] is None else {"words": split_list(flags["words"])}
 
 
 @click.command()
@@ -124,7 +129,7 @@ def read_language(flags: options.Flags) -> dict[str, Any]:
 @options.question
 def recognizes(**flags: Any) -> int:
     """Does the decoder accept exactly this language?"""
-    return _answer(flags, options.Clock(flags), fpverify.recognizes, **read_language(flags))
+    return _answer(flags, "recognizes", **read_language(flags))
 
 
 @click.command()
@@ -132,7 +137,7 @@ def recognizes(**flags: Any) -> int:
 @options.question
 def language(**flags: Any) -> int:
     """Find the accepted language: its minimal DFA, a regex and its class."""
-    return _answer(flags, options.Clock(flags), fpverify.language)
+    return _answer(flags, "language")
 
 
 @click.command()
@@ -145,9 +150,7 @@ def equivalent(**flags: Any) -> int:
 
     OTHER defaults to MODEL. Arithmetic flags apply to both; the --other flags then override the second.
     """
-    clock, settings = options.Clock(flags), options.other_settings(flags)
-    other = fpverify.Decoder.load(flags["other"] or flags["model"], **settings)
-    return _answer(flags, clock, fpverify.equivalent, other=other)
+    return _answer(flags, "equivalent")
 
 
 COMMANDS = (collapse, assumption, recognizes, language, equivalent)

@@ -39,7 +39,7 @@ def build(alphabet: str, output: str, construction: str, certificate: str | None
     is chosen.
     """
     clock, language = options.Clock(flags), read_language(flags)
-    files.require_all_writable([output, certificate], [flags["dfa_file"], flags["words_file"]])
+    files.require_all_writable([output, certificate])
     with terminal.working(flags["as_json"]) as progress:
         settings = options.settings(flags)
         built = fpverify.build(
@@ -56,6 +56,8 @@ def _show_table(report: "Report") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
+    from fpverify.claims.restrictions import qualified
+
     console = Console(width=None if sys.stdout.isatty() else 200, highlight=False)
     columns = ("", "suite", "claim", "answer", "method", "seconds")
     table = Table(
@@ -68,14 +70,22 @@ def _show_table(report: "Report") -> None:
     )
     for claim in report.claims:
         method = "certificate" if claim.reused else claim.result.get("method", "")
-        cells = (claim.suite, claim.name, claim.answer, method, f"{claim.seconds:.1f}")
+        cells = (
+            claim.suite,
+            claim.name,
+            qualified(claim.answer, claim._claim),
+            method,
+            f"{claim.seconds:.1f}",
+        )
         status = Text("pass", "green") if claim.passed else Text("FAIL", "bold red")
         table.add_row(status, *(Text(printable(cell)) for cell in cells))
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    terminal.echo(captured.get(), nl=False)
     failed = [claim for claim in report.claims if not claim.passed]
     for claim in failed:
-        click.echo(f"\n{printable(f'{claim.suite}: {claim.name}: {claim.problem}')}\n{claim.text}")
-    click.echo(f"\n{len(report.claims) - len(failed)} passed, {len(failed)} failed")
+        terminal.echo(f"\n{printable(f'{claim.suite}: {claim.name}: {claim.problem}')}\n{claim.text}")
+    terminal.echo(f"\n{len(report.claims) - len(failed)} passed, {len(failed)} failed")
 
 
 @click.command()
@@ -103,9 +113,9 @@ def prove(
 ) -> int:
     """Run suites of claims: TOML files, or folders of them.
 
-    Exits 0 if every claim is as expected, and 1 for a surprise, an unknown or an empty suite.
+    Exits 0 if every claim is as expected, and 1 for a surprise or an empty suite.
     """
-    files.require_all_writable([junit, flags["report"]], paths)
+    files.require_all_writable([junit, flags["report"]])
     options.require_report(flags)
     with terminal.working(as_json) as progress:
         report = fpverify.prove(

@@ -26,16 +26,6 @@ def _language(flags: options.Flags) -> dict[str, Any]:
     return read_language(flags) if given else {}
 
 
-def _smallest(entry: dict[str, Any]) -> str:
-    others = ", ".join(
-        f"{name} {value}" for name, value in entry.items() if name not in ("format", "undecided")
-    )
-    undecided = f" ({', '.join(entry['undecided'])} undecided)" if entry["undecided"] else ""
-    return printable(
-        f"Smallest format with a proof{f' for {others}' if others else ''}: {entry['format'] or 'none'}{undecided}"
-    )
-
-
 @click.command()
 @click.argument("question")
 @click.argument("models", nargs=-1, required=True)
@@ -49,7 +39,7 @@ def _smallest(entry: dict[str, Any]) -> str:
 @options.other_arithmetic
 @click.option("--csv", metavar="FILE", help="Write one row for each cell, as they finish.")
 @click.option("--latex", metavar="FILE", help="Write a LaTeX table.")
-@click.option("--plot", metavar="FILE", help="Draw a heat map, as .svg or .png.")
+@click.option("--plot", metavar="FILE", help="Draw a heat map, as .svg, .png or .pdf.")
 @options.report
 @click.option("--smallest", is_flag=True, help="Name the smallest format in which the claim is proved.")
 @click.option(
@@ -72,7 +62,7 @@ def sweep(question: str, models: tuple[str, ...], **flags: Any) -> int:
     from fpverify.sweeps.cells import AXES
 
     written = [flags[name] for name in ("csv", "latex", "plot", "report")]
-    files.require_all_writable(written, [*models, flags["other"], flags["words_file"], flags["dfa_file"]])
+    files.require_all_writable(written)
     options.require_report(flags)
     if flags["plot"] is not None:
         require_drawable(flags["plot"])
@@ -84,8 +74,8 @@ def sweep(question: str, models: tuple[str, ...], **flags: Any) -> int:
     with terminal.progress() as progress:
         result = fpverify.sweep(question, models, **passed, progress=progress)
     terminal.show(result, flags["as_json"])
-    for entry in result.smallest() if flags["smallest"] and not flags["as_json"] else ():
-        click.echo(_smallest(entry))
+    if flags["smallest"] and not flags["as_json"]:
+        terminal.echo(result._smallest_text())
     for cell, answer in result._finished():
         if answer.verdict in ("unknown", "error"):
             terminal.warn(
@@ -102,7 +92,7 @@ def sweep(question: str, models: tuple[str, ...], **flags: Any) -> int:
 
 @click.group()
 def plot() -> None:
-    """Draw a picture, as .svg or .png."""
+    """Draw a picture, as .svg, .png or .pdf."""
 
 
 def _along_a_word(name: str, summary: str, function: Callable[[], Callable[..., Any]]) -> None:
@@ -115,15 +105,15 @@ def _along_a_word(name: str, summary: str, function: Callable[[], Callable[..., 
     def command(model: str, word: tuple[str, ...], output: str, **flags: Any) -> None:
         from fpverify.sweeps.cells import listed
 
-        files.require_all_writable([output], [model])
+        files.require_all_writable([output])
         clock, axes = (
             options.Clock(flags),
             {k: listed(k, values) for k, values in options.settings(flags).items()},
         )
-        decoders = {}
+        decoder, decoders = fpverify.Decoder(clock.read(model)), {}
         for values in itertools.product(*axes.values()):
             label = ", ".join(f"{key} {value}" for key, value in zip(axes, values) if len(axes[key]) > 1)
-            decoders[label] = fpverify.Decoder.load(model, **dict(zip(axes, values)))
+            decoders[label] = decoder.with_arithmetic(**dict(zip(axes, values)))
         with terminal.progress() as progress:
             function()(decoders, " ".join(word), output, **clock.left(progress))
 
@@ -145,8 +135,9 @@ _along_a_word("margin", "The accept margin for each prefix of a word.", lambda: 
 @options.limited(limits.DEFAULT_TIMEOUT, json=False)
 def dfa(model: str, output: str, steps: Any, **flags: Any) -> None:
     """The DFA of the decoder's language, beside a target's if they differ. Also as .dot."""
-    files.require_all_writable([output], [model, flags["words_file"], flags["dfa_file"]])
-    clock, decoder = options.Clock(flags), fpverify.Decoder.load(model, **options.settings(flags))
+    files.require_all_writable([output])
+    clock = options.Clock(flags)
+    decoder = clock.load(model, options.settings(flags))
     with terminal.progress() as progress:
         fpverify.plot_dfa(decoder, output, **_language(flags), steps=steps, **clock.left(progress))
 

@@ -4,13 +4,17 @@ import contextlib
 import enum
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TextIO
 
 import click
 
 from fpverify.errors import LimitError
+
+CLOSED = "fpverify.closed"
+"""In the context's `meta` once standard output has no reader."""
 
 _COLOURS = {"Proved": "green", "Refuted": "red", "Unknown": "yellow"}
 
@@ -29,18 +33,32 @@ class Result(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
+def silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def echo(text: str, err: bool = False, nl: bool = True) -> None:
+    """If the reader has gone, the command goes on, since it may still have files to write."""
+    try:
+        click.echo(text, err=err, nl=nl)
+    except BrokenPipeError:
+        silence(sys.stderr if err else sys.stdout)
+        if not err:
+            click.get_current_context().meta[CLOSED] = True
+
+
 def show(result: Result, as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(result.to_json(), allow_nan=False))
-    else:
-        head, colon, rest = str(result).partition(":")
-        click.echo(
-            (click.style(head, fg=_COLOURS[head], bold=True) if head in _COLOURS else head) + colon + rest
-        )
+    text = json.dumps(result.to_json(), allow_nan=False) if as_json else str(result)
+    verdict = next((word for word in _COLOURS if text.startswith(word)), None)
+    echo(
+        click.style(verdict, fg=_COLOURS[verdict], bold=True) + text.removeprefix(verdict)
+        if verdict
+        else text
+    )
 
 
 def warn(message: str) -> None:
-    click.echo(f"warning: {message}", err=True)
+    echo(f"warning: {message}", err=True)
 
 
 @contextlib.contextmanager
@@ -72,5 +90,5 @@ def working(as_json: bool) -> Iterator[Callable[[str], None] | None]:
             yield report
     except LimitError as error:
         if as_json:
-            click.echo(json.dumps({"verdict": "unknown", "reason": str(error)}))
+            echo(json.dumps({"verdict": "unknown", "reason": str(error)}))
         raise

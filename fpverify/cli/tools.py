@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 from typing import Any
 
 import click
@@ -12,8 +11,6 @@ import fpverify
 from fpverify import files
 from fpverify.cli import options, terminal
 from fpverify.cli.questions import export, smtlib_file
-
-_SOURCE_FILES = ("config.json", "tokenizer.json", "vocab.json", "model.safetensors")
 
 
 @click.command()
@@ -26,8 +23,8 @@ _SOURCE_FILES = ("config.json", "tokenizer.json", "vocab.json", "model.safetenso
 def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any) -> None:
     """Simulate one word, such as abba or 'a b^2048 (ab)^3'."""
     clock = options.Clock(flags)
-    decoder = fpverify.Decoder.load(model, **options.settings(flags))
     with terminal.working(flags["as_json"]) as progress:
+        decoder = clock.load(model, options.settings(flags))
         result = fpverify.run(decoder, " ".join(word), steps=steps, trace=trace, **clock.left(progress))
     terminal.show(result, flags["as_json"])
 
@@ -38,12 +35,13 @@ def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any
 @options.resources
 def check(certificate: str, **flags: Any) -> int:
     """Re-check a saved verdict. Exits 0 if the certificate is valid, and 1 if not."""
-    files.require_all_writable([smtlib_file(flags)], [certificate])
+    clock = options.Clock(flags)
+    files.require_all_writable([smtlib_file(flags)])
     with terminal.working(flags["as_json"]) as progress:
-        result = fpverify.check(certificate, **options.Clock(flags).left(progress))
+        result = fpverify.check(certificate, **clock.left(progress))
     terminal.show(result, flags["as_json"])
     if result.verdict is not None:
-        export(result.verdict, flags)
+        export(result.verdict, flags, clock)
     return int(not result.valid)
 
 
@@ -52,9 +50,9 @@ def check(certificate: str, **flags: Any) -> int:
 def examples(name: str | None) -> None:
     """List the example decoders, or print the model file of one."""
     if name is None:
-        click.echo("\n".join(fpverify.examples()))
+        terminal.echo("\n".join(fpverify.examples()))
     else:
-        click.echo(files.json_text(fpverify.Decoder.load(name).to_json()), nl=False)
+        terminal.echo(files.json_text(fpverify.Decoder.load(name).to_json()), nl=False)
 
 
 def _names(text: str | None) -> Any:
@@ -73,7 +71,7 @@ def _names(text: str | None) -> Any:
 @click.option(
     "--special", default="", metavar="NAMES", help="Without a tokenizer, the tokens after the letters."
 )
-@click.option("--accept", metavar="NAMES", help="The tokens that accept.  [default: the tokenizer's end]")
+@click.option("--accept", metavar="NAMES", help="The tokens that accept.  [default: the model's end tokens]")
 @click.option("--start", metavar="NAME", help="A token to put before the word.")
 @click.option("--separator", metavar="NAME", help="A token to put after the word.")
 @click.option("--compare/--no-compare", default=True, help="Whether to compare logits with PyTorch's.")
@@ -84,7 +82,7 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
 
     With no tokenizer, the names go to the token ids in order. With one, they are picked from its vocabulary.
     """
-    files.require_all_writable([output], (os.path.join(source, name) for name in _SOURCE_FILES))
+    files.require_all_writable([output])
     names = {key: _names(flags[key]) for key in ("alphabet", "special", "accept")}
     names |= {key: flags[key] for key in ("start", "separator", "compare")}
     names.update(options.settings(flags))
@@ -95,16 +93,16 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
         sizes = {"layers": len(model.layers), "width": model.width, "positions": model.period}
         sizes |= {"letters": model.letters, "tokens": len(model.vocabulary)}
         shown = gap if gap is None or math.isfinite(gap) else str(gap)
-        click.echo(json.dumps({**sizes, "arithmetic": decoder.arithmetic, "gap": shown}))
+        terminal.echo(json.dumps({**sizes, "arithmetic": decoder.arithmetic, "gap": shown}))
         return
-    click.echo(
+    terminal.echo(
         f"Imported {len(model.layers)} layers of width {model.width}, with {model.period:,} positions and "
         f"{len(model.vocabulary):,} tokens, of which {model.letters:,} are letters.\nArithmetic: {model.arithmetic}."
     )
     if gap is not None:
-        click.echo(f"In float32, the logits differ from PyTorch's by {gap:.2g} at most on a sample.")
+        terminal.echo(f"In float32, the logits differ from PyTorch's by {gap:.2g} at most on a sample.")
     elif flags["compare"]:
-        click.echo('The logits were not compared with PyTorch\'s; for that, run: pip install ".[torch]"')
+        terminal.echo('The logits were not compared with PyTorch\'s; for that, run: pip install ".[torch]"')
 
 
 COMMANDS = (run, check, examples, import_)

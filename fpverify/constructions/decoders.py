@@ -11,6 +11,7 @@ from fpverify.arithmetic.rounding import round_weights
 from fpverify.constructions.formulas import Formula
 from fpverify.constructions.wiring import BIAS, Stream, Sum, Unit, affine
 from fpverify.model.decoder import Affine, Layer, Model
+from fpverify.model.words import Alphabet
 
 START, SEPARATOR, ACCEPT = "<bos>", "<sep>", "<eos>"
 _VERDICT = "verdict"
@@ -32,7 +33,7 @@ def _model(
         SEPARATOR: {BIAS: 0.5},
     }
     return Model(
-        alphabet=tuple(alphabet),
+        alphabet=Alphabet(alphabet),
         special=special,
         start=tokens.index(START) if START in special else None,
         separator=tokens.index(SEPARATOR),

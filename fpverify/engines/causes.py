@@ -11,6 +11,9 @@ from fpverify.simulator.run import simulate
 from fpverify.simulator.trace import trace
 from fpverify.simulator.trunk import simulator
 
+_FAILS_IN_FLOAT64 = "learnt"
+"""Programs test for this spelling. It says nothing of where the weights came from."""
+
 
 def cause(verdict: Verdict) -> dict[str, Any]:
     """For a refutation of `recognizes`: what float64 gives, and the heads whose denominators lost terms."""
@@ -23,8 +26,10 @@ def cause(verdict: Verdict) -> dict[str, Any]:
         "heads": [head.to_json() for head in heads if head.fate != "grows" or head.first_absorbed],
     }
     try:
-        output = names(claim.model, output_in_float64(claim.model, word, steps))
+        tokens, clear = output_in_float64(claim.model, word, steps)
     except LimitError:
         return result
+    output = names(claim.model, tokens)
     fails = claim.accepts(output) == claim.accepts(verdict.outputs[0])
-    return result | {"kind": "learnt" if fails else "rounding", "float64": list(output)}
+    kind = "unknown" if not clear else _FAILS_IN_FLOAT64 if fails else "rounding"
+    return result | {"kind": kind, "float64": list(output)}

@@ -8,9 +8,10 @@ from fpverify.checker.parts import establish
 from fpverify.claims.claim import Claim
 from fpverify.claims.verdict import Verdict
 from fpverify.engines.causes import cause
+from fpverify.engines.enumeration import enumerates, short_words
 from fpverify.engines.findings import Conclusion, Findings
 from fpverify.engines.planning import polishing_time
-from fpverify.engines.portfolio import PROVERS, run, tasks
+from fpverify.engines.portfolio import PROVERS, Task, run, tasks
 from fpverify.errors import EvidenceError, InternalError, LimitError
 from fpverify.model.words import Steps
 
@@ -48,9 +49,11 @@ class Decision:
                 task.shared_from = 0.3 if lane == "first" else 0.05
         if not chosen and not findings.limits:
             findings.limits[self.engine] = "it does not apply to this question, arithmetic or number of steps"
+        if lane != "second":
+            self._shortest_words()
         side_question = self.verdict.assumption is not None and lane != "second"
-        for _ in run(findings, chosen, self.polish):
-            if time.monotonic() > self._next_check:
+        for expected_seconds in run(findings, chosen, self.polish):
+            if time.monotonic() + expected_seconds > self._next_check:
                 self._update()
             if side_question and time.monotonic() > began + 1:
                 side_question = False
@@ -59,6 +62,14 @@ class Decision:
         if side_question:
             self._assumption()
         return self.verdict
+
+    def _shortest_words(self) -> None:
+        """These come before any step that cannot be interrupted, and what they show is published at once."""
+        if self.engine == "auto" and enumerates(self.findings.claim):
+            task = Task("enumeration", short_words(self.findings))
+            while task.step(self.findings):
+                pass
+            self._update()
 
     def _update(self) -> None:
         """Check what is new. Checking costs time too, so it waits in proportion."""
@@ -124,5 +135,12 @@ class Decision:
             pass
         if conclusion := side.conclusion():
             holds = _checked(conclusion, "auto").verdict == "proved"
+            if (
+                not holds and claim.steps != asked.steps
+            ):  # a budget that grows may end before the score is met
+                try:
+                    check(claim.but(steps=asked.steps), "refuted", conclusion.evidence)
+                except (EvidenceError, LimitError):
+                    return
             self.verdict = self.verdict._with(assumption="holds" if holds else "fails")
             self.publish(self.verdict)

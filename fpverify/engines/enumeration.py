@@ -9,20 +9,22 @@ from fpverify.checker.export import operations
 from fpverify.claims.claim import Claim, Observation
 from fpverify.claims.evidence import Enumeration
 from fpverify.engines.findings import Findings, Work
-from fpverify.languages.automaton import Automaton, trim
-from fpverify.model.words import spell
+from fpverify.languages.automaton import trim
+from fpverify.model.words import budget, spell
 
 _FIRST_PASS = 256
 _WHILE_POLISHING = 2**17
 _RATE = 4e7
 """Operations a second."""
+_MOMENT, _SHORT_LENGTH, _MOST_STEPS = 0.5, 8, 64
+"""Seconds for the first pass, the length at which a word's cost is estimated, and the most steps that it takes."""
 _PATIENCE = 30.0
 """A claim that takes fewer seconds is enumerated in one pass."""
 
 
-def _words_up_to(classes: Automaton, most: float, last: int | None) -> tuple[int, float]:
+def _words_up_to(claim: Claim, most: float, last: int | None) -> tuple[int, float]:
     """The greatest length, up to `last`, with at most so many prefixes to simulate; and their number."""
-    classes = trim(classes)
+    classes = claim.scope if claim.inputs is None else trim(claim.scope)
     source, _, target = classes.edges()
     counts, length, total = np.bincount(classes.starts, minlength=len(classes)).astype(float), 0, 1.0
     while length != last and counts.any():
@@ -37,7 +39,7 @@ def seconds_to_finish(claim: Claim) -> float:
     """A rough estimate for all the words of a bounded claim; inf for any other."""
     if claim.up_to is None or not isinstance(claim.steps, int):
         return math.inf
-    last, words = _words_up_to(claim.classes, 2.0**32, min(claim.up_to, 64))
+    last, words = _words_up_to(claim, 2.0**32, min(claim.up_to, 64))
     return (
         words * claim.steps * operations(claim, last + 1) / (last + 1) / _RATE
         if last == claim.up_to
@@ -45,8 +47,23 @@ def seconds_to_finish(claim: Claim) -> float:
     )
 
 
+def enumerates(claim: Claim) -> bool:
+    return claim.question in ("collapse", "recognizes", "equivalent") and not claim.model.has_ranges
+
+
+def short_words(findings: Findings) -> Work:
+    """As many of the shortest words as take a moment, with nothing else in between."""
+    claim = findings.probed
+    steps = budget(claim.steps, _SHORT_LENGTH)
+    affordable = _RATE * _MOMENT * _SHORT_LENGTH / (steps * operations(claim, _SHORT_LENGTH))
+    last, _ = _words_up_to(claim, min(affordable, 4.0 * _FIRST_PASS), claim.up_to)
+    if last >= claim.first and steps <= _MOST_STEPS:
+        yield from _up_to(findings, last, pausing=False)
+
+
 def enumeration(findings: Findings) -> Work:
-    claim, done, cost = findings.probed, findings.claim.first - 1, 1.0
+    claim, cost = findings.probed, 1.0
+    done = max([claim.first - 1, *(p.last for p, _ in findings.parts if isinstance(p, Enumeration))])
     at_once = claim.question == "collapse" and seconds_to_finish(claim) < min(
         findings.seconds_left, _PATIENCE
     )
@@ -60,12 +77,12 @@ def enumeration(findings: Findings) -> Work:
         if (
             findings.conclusion()
             and not worthwhile
-            and _words_up_to(claim.classes, _WHILE_POLISHING, needed)[0] != needed
+            and _words_up_to(claim, _WHILE_POLISHING, needed)[0] != needed
         ):
             return
-        if needed is not None and _words_up_to(claim.classes, 8 * most, needed)[0] == needed:
+        if needed is not None and _words_up_to(claim, 8 * most, needed)[0] == needed:
             most *= 8
-        last, words = _words_up_to(claim.classes, most, needed)
+        last, words = _words_up_to(claim, most, needed)
         if last > done:
             if not at_once:
                 yield words / cost
@@ -79,7 +96,7 @@ def _up_to(findings: Findings, last: int, pausing: bool) -> Work:
     claim = findings.probed
     findings.report(f"simulating every word of up to {last:,} letters")
     longest: dict[Observation, int] = {}
-    for observation, letters in enumerate_words(claim, claim.classes, claim.first, last):
+    for observation, letters in enumerate_words(claim, claim.first, last):
         longest[observation] = max(longest.get(observation, 0), len(letters))
         if findings.wants(observation, len(letters)):
             findings.saw(observation, spell(letters, claim.model.alphabet), "enumeration")

@@ -15,6 +15,7 @@ from fpverify.errors import LimitError
 from fpverify.languages.automaton import Automaton, Predecessors
 from fpverify.languages.paths import Paths
 
+_MANY_STATES = 128
 _PATIENCE = 8
 """How often a state on a loop may grow before it is widened."""
 
@@ -103,6 +104,8 @@ def invariants(findings: Findings, solver: bool = False) -> Work:
     for counted, partition in partitions(findings):
         if findings.witness and counted > 2:
             return
+        if len(partition) > _MANY_STATES:  # the attempt cannot be interrupted, so other engines go first
+            yield min((len(partition) / _MANY_STATES) ** 2, 200)
         if findings.seeks_bound:
             first = max(findings.floor, counted)
         else:

@@ -29,6 +29,7 @@ from fpverify.languages import dfa
 from fpverify.model.words import indices
 
 PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
+_FOR_EVERY_LENGTH = ("saturation", "invariant", "automaton", "cases", "pumping", "families")
 
 
 @dataclass
@@ -79,6 +80,12 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
             findings.limits[task.name] = reason
         else:
             result.append(task)
+    if (
+        findings.seeks_bound
+        and findings.limits
+        and not any(task.name in _FOR_EVERY_LENGTH for task in result)
+    ):
+        return []  # words of bounded length can neither give an L nor refute them all
     return result
 
 
@@ -171,7 +178,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
 
 
 def run(findings: Findings, waiting: list[Task], polish: float) -> Work:
-    """Yield after each step, until a conclusion is final or has been polished for so many seconds."""
+    """Before each step, yield the seconds that it should take. Ends once a conclusion is final or polished."""
     stop, shrunk = findings.deadline, None
     shrinks = any(task.name == "search" for task in waiting)
     while waiting and time.monotonic() < stop:
@@ -192,10 +199,10 @@ def run(findings: Findings, waiting: list[Task], polish: float) -> Work:
             if not waiting:
                 return
         task = min(waiting, key=lambda t: t.clock + t.estimate)
+        yield task.estimate / task.price
         if not task.step(findings):
             waiting.remove(task)
             shrunk = findings.witness if task.name == "shrink" else shrunk
-        yield 1
 
 
 def _learn_language(findings: Findings, engine: str) -> Work:
@@ -216,7 +223,7 @@ def _learn_language(findings: Findings, engine: str) -> Work:
             yield 1
             continue
         inner = Findings(claim.but(question="recognizes", dfa=found), findings.memory, findings.deadline)
-        yield from run(inner, tasks(inner, engine), polish=0.2)
+        yield from (1 for _ in run(inner, tasks(inner, engine), polish=0.2))
         conclusion, witness = inner.conclusion(), inner.witness
         if conclusion and conclusion.verdict == "proved":
             findings.direct = conclusion._replace(claim=claim.but(dfa=found))
@@ -231,6 +238,6 @@ def _sample_weights(findings: Findings) -> Work:
     for number, values in enumerate(weights.samples(findings.claim.model)):
         inner = weights.narrowed(findings, values, 0.1 * (1 + number / 8))
         refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
-        yield from run(inner, refuters, polish=0)
+        yield from (1 for _ in run(inner, refuters, polish=0))
         if weights.adopt(findings, inner, values):
             return

@@ -12,7 +12,7 @@ from fpverify.checker.audit import letter_tokens
 from fpverify.checker.enumeration import sightings
 from fpverify.claims.claim import Observation
 from fpverify.engines.findings import Findings
-from fpverify.languages.automaton import Predecessors
+from fpverify.languages.automaton import NONE, Predecessors
 from fpverify.languages.paths import Paths
 from fpverify.model.decoder import Model
 from fpverify.model.words import budget, spell
@@ -54,7 +54,7 @@ class Prober:
         self.tokens = [
             np.array(letter_tokens(model, self.claim.model.alphabet)) for model in self.claim.models
         ]
-        self.classes, self.letters = self.claim.classes, self.claim.model.letters
+        self.classes, self.letters = self.claim.scope, self.claim.model.letters
         self.usual: dict[int, int] = {}
         """For collapse, the first token that long words of each label usually give."""
         self.random = np.random.default_rng(0)
@@ -65,7 +65,9 @@ class Prober:
             Batch.start(f, len(words)).extend(own[words]) for f, own in zip(self.forwards, self.tokens)
         ]
         states = self.classes.walk(np.repeat(self.classes.starts, len(words)), words)
-        return self._note(batches, states, np.full(len(words), words.shape[1]), lambda row: words[row])
+        last = words[:, -1] if words.shape[1] else np.full(len(words), NONE)
+        labels = self.claim.class_of(self.classes.label[states], last)
+        return self._note(batches, labels, np.full(len(words), words.shape[1]), lambda row: words[row])
 
     def trunks(self, letters: Array, loops: Sequence[int] = ()) -> list[Trunk]:
         return [
@@ -86,14 +88,17 @@ class Prober:
             for trunk, own in zip(trunks, self.tokens)
         ]
         lengths = cut + suffixes.shape[1]
+        labels = self.claim.class_of(
+            self.classes.label[states], suffix[:, -1] if suffix.shape[1] else letters[cut - 1]
+        )
         return self._note(
-            batches, states, lengths, lambda row: np.concatenate([letters[: cut[row]], suffix[row]])
+            batches, labels, lengths, lambda row: np.concatenate([letters[: cut[row]], suffix[row]])
         )
 
     def _note(
-        self, batches: list[Batch], states: Array, lengths: Array, word: Callable[[int], Array]
+        self, batches: list[Batch], labels: Array, lengths: Array, word: Callable[[int], Array]
     ) -> Probed:
-        claim, labels = self.claim, self.classes.label[states]
+        claim = self.claim
         if claim.up_to is not None:
             labels = np.where(lengths > min(claim.up_to, 2**62), -1, labels)
         margin, rows = np.full(len(labels), np.inf), np.flatnonzero(labels >= 0)

@@ -101,7 +101,7 @@ def bound_output(findings: Findings, lasso: Lasso, solver: bool = False) -> bool
 
     try:
         for family, proof, observations in attempts():
-            if len(observations) == 1:
+            if len({outputs for _, outputs in observations}) == 1:
                 _keep(findings, family, next(iter(observations))[1][0], proof)
                 return True
     except LimitError:

@@ -52,7 +52,7 @@ def survey(claim: Claim, classes: Automaton, part: Saturation) -> Callable[[int]
 def _offer(findings: Findings, part: Saturation) -> bool:
     try:
         return findings.proved(
-            part, audit_saturation(findings.claim, findings.claim.classes, part).observations
+            part, audit_saturation(findings.claim, findings.claim.scope, part).observations
         )
     except (LimitError, EvidenceError):
         return False
@@ -66,7 +66,7 @@ def _lower(findings: Findings, part: Saturation) -> Work:
         failing = max(failing, findings.floor - 1)
         finer = {failing + 1 + (part.first - failing - 1) * i // 24 for i in range(25)}
         edges = sorted({*part.edges, *(first + extra for first in finer)} - {0, -1})
-        observed = survey(claim, claim.classes, dataclasses.replace(part, first=failing + 1, edges=edges))
+        observed = survey(claim, claim.scope, dataclasses.replace(part, first=failing + 1, edges=edges))
         firsts = [failing + 1, *(edge - extra for edge in edges if failing + 1 < edge - extra < part.first)]
 
         def holds(first: int, observed: Callable[[int], set[Observation]] = observed) -> bool:

@@ -9,7 +9,7 @@ from fpverify import limits
 from fpverify.arithmetic.arrays import Array
 from fpverify.errors import InputError, LimitError, quote, suggest
 from fpverify.languages.automaton import NONE, Automaton, merge, product, trim
-from fpverify.model.words import Word, indices
+from fpverify.model.words import Alphabet, Word, indices
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,15 @@ class Dfa:
                 raise InputError(f"{place}.{where} is {number}, but next lists the states 0 to {size - 1}")
             return number
 
-        table = np.full((size + 1, len(alphabet)), size)
+        table, column = np.full((size + 1, len(alphabet)), size), Alphabet.of(alphabet).number
         for i, row in enumerate(self.next):
             for letter, target in row.items():
-                if letter not in alphabet:
+                if letter not in column:
                     raise InputError(
                         f"{place}.next[{i}] has the key {quote(letter)}, which is not in the model's "
                         f"alphabet{suggest(letter, alphabet)}"
                     )
-                table[i, alphabet.index(letter)] = state(target, f"next[{i}][{quote(letter)}]")
+                table[i, column[letter]] = state(target, f"next[{i}][{quote(letter)}]")
         label = np.zeros(size + 1)
         label[[state(number, f"accepting[{i}]") for i, number in enumerate(self.accepting)]] = 1
         return Automaton.of(table, label, state(self.start, "start"))

@@ -2,19 +2,23 @@
 
 Python's own parser reads the pattern, so the syntax is exactly its own. The tree becomes an alternating
 automaton (a lookahead is a conjunction), whose states are then combined into a DFA. A word matches if its
-letters' names, joined together, match in full.
+letters' names, joined together, match in full. Where spaces separate letters, a space in the pattern reads
+nothing, and holds only between two letters or at an end of the word.
 """
 
+import contextlib
+import enum
 import re
 import re._compiler as compiler
 import re._parser as parser
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fpverify import limits
 from fpverify.errors import InputError, quote
 from fpverify.languages.automaton import Automaton, merge
+from fpverify.model.words import Alphabet
 
 Formula = frozenset[frozenset[int]]
 """A disjunction of conjunctions of nodes that read a character or the end; ~node is its negation."""
@@ -36,15 +40,22 @@ class _RefusedError(Exception):
     pass
 
 
-def compile_regex(pattern: str, alphabet: Sequence[str], place: str = "the regex") -> Automaton:
-    """A complete DFA, labelled 1 on the words that match and 0 on the others."""
+class _Place(enum.Enum):
+    START = enum.auto()
+    BETWEEN_LETTERS = enum.auto()
+    INSIDE_A_LETTER = enum.auto()
+
+
+@contextlib.contextmanager
+def parsed(pattern: str, place: str) -> Iterator[Any]:
+    """The pattern's tree. What goes wrong with it, also inside the block, becomes an InputError."""
     if len(pattern) > limits.REGEX_LENGTH:
         raise InputError(f"{place} is longer than the limit of {limits.REGEX_LENGTH:,} characters")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
             tree = parser.parse(pattern)
-        return merge(_Builder(alphabet).determinise(tree), rounds=64)[0]
+        yield tree
     except (re.error, OverflowError, ValueError) as error:
         raise InputError(f"{place} {quote(pattern)} is not valid: {error}") from None
     except RecursionError:
@@ -53,13 +64,36 @@ def compile_regex(pattern: str, alphabet: Sequence[str], place: str = "the regex
         raise InputError(f"{place} {quote(pattern)} has {error}") from None
 
 
+def compile_regex(pattern: str, alphabet: Sequence[str], place: str = "the regex") -> Automaton:
+    """A complete DFA, labelled 1 on the words that match and 0 on the others."""
+    with parsed(pattern, place) as tree:
+        return merge(_Builder(Alphabet.of(alphabet)).determinise(tree), rounds=64)[0]
+
+
+class Characters:
+    """Those of the letters' names."""
+
+    def __init__(self, alphabet: Alphabet) -> None:
+        self.all = frozenset("".join(alphabet))
+        self.spaces_separate = alphabet.has_long_names and " " not in self.all
+        self._matching: dict[tuple[str, int], frozenset[str]] = {}
+
+    def matched(self, operator: Any, argument: Any, flags: int) -> frozenset[str]:
+        """By one item of a tree that reads one character."""
+        if operator is parser.LITERAL and not flags & re.IGNORECASE:
+            return self.all.intersection(chr(argument))
+        key = (repr((operator, argument)), flags)
+        if key not in self._matching:
+            single = compiler.compile(parser.SubPattern(parser.State(), [(operator, argument)]), flags)
+            self._matching[key] = frozenset(c for c in self.all if single.fullmatch(c))
+        return self._matching[key]
+
+
 class _Builder:
-    def __init__(self, alphabet: Sequence[str]) -> None:
-        self.alphabet = alphabet
-        self.characters = {c for name in alphabet for c in name}
+    def __init__(self, alphabet: Alphabet) -> None:
+        self.alphabet, self.characters = alphabet, Characters(alphabet)
         self.nodes: list[tuple[Any, ...]] = [("end",), ("and",)]
-        self.opened: dict[tuple[int, bool], Formula] = {}
-        self.matching: dict[tuple[str, int], frozenset[str]] = {}
+        self.opened: dict[tuple[int, _Place], Formula] = {}
         self.work = 0
 
     def spend(self, amount: int) -> None:
@@ -83,8 +117,10 @@ class _Builder:
 
     def item(self, operator: Any, argument: Any, then: int, flags: int) -> int:
         name = str(operator)
+        if (name, argument) == ("LITERAL", ord(" ")) and self.characters.spaces_separate:
+            return self.node("gap", then)
         if name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
-            return self.node("read", self.matched(operator, argument, flags), then)
+            return self.node("read", self.characters.matched(operator, argument, flags), then)
         if name == "BRANCH":
             return self.node("or", *(self.sequence(branch, then, flags) for branch in argument[1]))
         if name == "SUBPATTERN":
@@ -102,13 +138,6 @@ class _Builder:
             return self.anchor(str(argument), then, flags)
         raise _RefusedError(_REFUSED.get(name, "a lookbehind, which is not supported"))
 
-    def matched(self, operator: Any, argument: Any, flags: int) -> frozenset[str]:
-        key = (repr((operator, argument)), flags)
-        if key not in self.matching:
-            single = compiler.compile(parser.SubPattern(parser.State(), [(operator, argument)]), flags)
-            self.matching[key] = frozenset(c for c in self.characters if single.fullmatch(c))
-        return self.matching[key]
-
     def repeat(self, least: int, most: int, items: Any, then: int, flags: int) -> int:
         if most == parser.MAXREPEAT:
             rest = self.node("or")
@@ -124,7 +153,7 @@ class _Builder:
     def anchor(self, kind: str, then: int, flags: int) -> int:
         if "BOUNDARY" in kind:
             raise _RefusedError("a word boundary, which is not supported")
-        if flags & re.MULTILINE and "\n" in self.characters:
+        if flags & re.MULTILINE and "\n" in self.characters.all:
             raise _RefusedError("an anchor in multi-line mode, which is not supported")
         if "BEGINNING" in kind:
             return self.node("start", then)
@@ -141,10 +170,10 @@ class _Builder:
             result = self.both(result, frozenset(frozenset([~node]) for node in conjunction))
         return result
 
-    def open(self, node: int, at_start: bool, path: frozenset[int] = frozenset()) -> Formula:
+    def open(self, node: int, at: _Place, path: frozenset[int] = frozenset()) -> Formula:
         """What the rest of the word must satisfy at a node. A loop that reads nothing adds nothing."""
-        if not path and (node, at_start) in self.opened:
-            return self.opened[node, at_start]
+        if not path and (node, at) in self.opened:
+            return self.opened[node, at]
         result: set[frozenset[int]] = set()
         stack, seen = [node], set(path)
         self.spend(8 + 64 * len(path))  # nested lookaheads are not memoised, and can branch at every level
@@ -154,28 +183,29 @@ class _Builder:
             seen.add(current)
             self.spend(1)
             kind, *parts = self.nodes[current]
-            if kind == "or" or (kind == "start" and at_start):
-                stack += parts
+            if kind in ("or", "start", "gap"):
+                holds = {"or": True, "start": at is _Place.START, "gap": at is not _Place.INSIDE_A_LETTER}
+                stack += parts if holds[kind] else []
             elif kind in ("read", "end"):
                 result.add(frozenset([current]))
             elif kind == "not":
-                result |= self.negated(self.open(parts[0], at_start))
+                result |= self.negated(self.open(parts[0], at))
             elif kind == "and":
                 conjunction = _TRUE
                 for part in parts:
-                    conjunction = self.both(conjunction, self.open(part, at_start, path | {current}))
+                    conjunction = self.both(conjunction, self.open(part, at, path | {current}))
                 result |= conjunction
         if not path:
-            self.opened[node, at_start] = frozenset(result)
+            self.opened[node, at] = frozenset(result)
         return frozenset(result)
 
-    def after(self, formula: Formula, character: str) -> Formula:
+    def after(self, formula: Formula, character: str, at: _Place) -> Formula:
         result: set[frozenset[int]] = set()
         for conjunction in formula:
             rest = _TRUE
             for literal in conjunction:
                 kind, *parts = self.nodes[max(literal, ~literal)]
-                moved = self.open(parts[1], False) if kind == "read" and character in parts[0] else _FALSE
+                moved = self.open(parts[1], at) if kind == "read" and character in parts[0] else _FALSE
                 moved = moved if literal >= 0 else self.negated(moved)
                 rest = moved if rest is _TRUE else self.both(rest, moved)
             result |= rest
@@ -183,14 +213,15 @@ class _Builder:
         return frozenset(result)
 
     def determinise(self, tree: Any) -> Automaton:
-        number = {self.open(self.sequence(tree, _END, tree.state.flags), True): 0}
+        number = {self.open(self.sequence(tree, _END, tree.state.flags), _Place.START): 0}
         queue, table = list(number), []
         for state in queue:
             row = []
             for name in self.alphabet:
                 target = state
-                for character in name:
-                    target = self.after(target, character)
+                for character in name[:-1]:
+                    target = self.after(target, character, _Place.INSIDE_A_LETTER)
+                target = self.after(target, name[-1], _Place.BETWEEN_LETTERS)
                 if target not in number:
                     number[target] = len(number)
                     queue.append(target)

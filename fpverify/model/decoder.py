@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fpverify.arithmetic.arrays import RANGE, Array
 from fpverify.arithmetic.formats import Arithmetic
+from fpverify.model.words import Alphabet
 
 Convert = Callable[[str, Array], Array]
 
@@ -81,7 +82,7 @@ class Stored:
 class Model:
     """A validated model file. Tokens are indices into `vocabulary`, and weights are not yet rounded."""
 
-    alphabet: tuple[str, ...]
+    alphabet: Alphabet
     special: tuple[str, ...]
     start: int | None
     separator: int | None
@@ -100,6 +101,11 @@ class Model:
     @cached_property
     def vocabulary(self) -> tuple[str, ...]:
         return self.alphabet + self.special
+
+    @cached_property
+    def tokens(self) -> dict[str, int]:
+        """By name."""
+        return {name: token for token, name in enumerate(self.vocabulary)}
 
     @property
     def letters(self) -> int:
@@ -139,6 +145,11 @@ class Model:
             *(n for layer in self.layers for n in (layer.attention_norm, layer.ffn_norm)),
             self.final_norm,
         ]
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """What any file that holds this model still depends on."""
+        return [] if self.stored is None else [self.stored.path]
 
     def room(self) -> int | None:
         """How many letters and generated tokens there are positions for, if positions end."""

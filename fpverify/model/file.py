@@ -13,10 +13,12 @@ from fpverify.arithmetic.arrays import RANGE, Array
 from fpverify.arithmetic.formats import Arithmetic
 from fpverify.arithmetic.rounding import round_weights
 from fpverify.errors import InputError, WeightWarning, quote, suggest
+from fpverify.limits import LARGEST_NUMBER
 from fpverify.model import schema
 from fpverify.model.decoder import Affine, Layer, Model, Norm, Stored
 from fpverify.model.schema import ModelFile, Tensor
 from fpverify.model.tensors import read_tensors
+from fpverify.model.words import Alphabet
 from fpverify.model.writing import VERSION
 from fpverify.validation import require_version, validate
 
@@ -45,7 +47,7 @@ def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | 
         return vocabulary.index(name)
 
     return Model(
-        alphabet=tuple(file.alphabet),
+        alphabet=Alphabet(file.alphabet),
         special=tuple(file.special),
         start=None if file.start is None else special(file.start, "start"),
         separator=None if file.separator is None else special(file.separator, "separator"),
@@ -210,8 +212,9 @@ def warn_of_overflow(model: Model) -> None:
     if found:
         place, value, target = found[0]
         others = f"; so do {len(found) - 1} more weights" if len(found) > 1 else ""
+        size = "beyond float64" if abs(value) == LARGEST_NUMBER else f"{value:g}"
         warnings.warn(
-            f"{place} is {value:g}, which rounds to {math.copysign(math.inf, value)} in {target} "
+            f"{place} is {size}, which rounds to {math.copysign(math.inf, value)} in {target} "
             f"(largest value {target.largest:g}){others}",
             WeightWarning,
             stacklevel=4,

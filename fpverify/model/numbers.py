@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from fpverify.arithmetic.arrays import Array
+from fpverify.limits import LARGEST_NUMBER
 
 
 def to_number(value: object) -> float:
@@ -14,7 +15,7 @@ def to_number(value: object) -> float:
     try:
         return float(value)
     except OverflowError:
-        return math.inf if value > 0 else -math.inf
+        return LARGEST_NUMBER if value > 0 else -LARGEST_NUMBER
 
 
 def from_number(value: float) -> float | str:

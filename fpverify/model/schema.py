@@ -1,11 +1,11 @@
 """The keys of a model file, and the type of each."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
 
+from fpverify.limits import LARGEST_NUMBER
 from fpverify.model.numbers import to_number
 from fpverify.validation import Record, Whole
 
@@ -35,7 +35,7 @@ def _or_tensor(value: object, as_list: Callable[[object], Any]) -> Any:
 
 def _real(least: float) -> PlainValidator:
     def read(value: object) -> float:
-        if not least <= (number := to_number(value)) < math.inf:
+        if not least <= (number := to_number(value)) < LARGEST_NUMBER:
             raise ValueError(f"it must be a finite number from {least:g} on")
         return number
 

@@ -28,6 +28,7 @@ def read_tensors(path: Path, sha256: str | None = None) -> dict[str, Array]:
     import safetensors
 
     name = printable(str(path))
+    files.note_input(path)
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{name}: cannot read the weights: it is not a file")
@@ -56,6 +57,6 @@ def write_tensors(arrays: Mapping[str, Array], beside: Path) -> tuple[Path, str]
 
     data = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
     sha256 = hashlib.sha256(data).hexdigest()
-    path = Path(os.path.abspath(beside.with_name(f"{beside.stem}.{sha256[:12]}.safetensors")))
+    path = Path(os.path.abspath(beside.with_name(f"{beside.stem[:50]}.{sha256[:12]}.safetensors")))
     files.write_bytes(path, data)
     return path, sha256

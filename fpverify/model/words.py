@@ -16,6 +16,29 @@ from fpverify.errors import InputError, LimitError, printable, quote, suggest
 Steps = int | Literal["n", "n^2", "all"]
 
 
+class Alphabet(tuple[str, ...]):
+    """The letters' names in order. Looking one up takes constant time, however many there are."""
+
+    @cached_property
+    def number(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self)}
+
+    @cached_property
+    def has_long_names(self) -> bool:
+        return any(len(name) > 1 for name in self)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.number
+
+    def sample(self) -> str:
+        """For a message."""
+        return ", ".join(map(token_text, self[:12])) + ", ..." * (len(self) > 12)
+
+    @staticmethod
+    def of(names: Sequence[str]) -> "Alphabet":
+        return names if isinstance(names, Alphabet) else Alphabet(names)
+
+
 @dataclass(frozen=True)
 class Word:
     """A sequence of letters, as runs: each is a letter or a word, with its count."""
@@ -61,7 +84,7 @@ def _joined(runs: Iterable[tuple[str | Word, int]]) -> Word:
 
 def token_text(name: str) -> str:
     """A token's name, in quotes if it could be taken for syntax."""
-    plain = name.isprintable() and name != "ε" and not re.search(r'[\s()^"]', name)
+    plain = name.isprintable() and name != "ε" and not re.search(r'[\s()^",]', name)
     return name if plain else json.dumps(name, ensure_ascii=not name.isprintable())
 
 
@@ -95,7 +118,7 @@ def indices(word: Word, alphabet: Sequence[str]) -> Array:
             f"a word of {word.length:,} letters is past the {limits.SIMULATED_POSITIONS:,} "
             "that can be simulated one by one"
         )
-    number = {name: i for i, name in enumerate(alphabet)}
+    number = Alphabet.of(alphabet).number
     parts = [
         np.full(count, number[part]) if isinstance(part, str) else np.tile(indices(part, alphabet), count)
         for part, count in word.runs
@@ -105,8 +128,7 @@ def indices(word: Word, alphabet: Sequence[str]) -> Array:
 
 def _letter(name: str, alphabet: Sequence[str], place: str) -> str:
     if name not in alphabet:
-        shown = ", ".join(map(token_text, alphabet[:12])) + (", ..." if len(alphabet) > 12 else "")
-        near = suggest(name, alphabet)
+        shown, near = Alphabet.of(alphabet).sample(), suggest(name, alphabet)
         raise InputError(f"{place} has {quote(name)}, which is not in the alphabet ({shown}){near}")
     return name
 
@@ -117,8 +139,10 @@ def _within_limit(word: Word, place: str) -> Word:
     return word
 
 
-def from_json(runs: object, alphabet: Sequence[str], place: str = "the word") -> Word:
+def from_json(runs: object, alphabet: Sequence[str], place: str = "the word", depth: int = 0) -> Word:
     """Read a list of letters, or of [letter or word, count] pairs."""
+    if depth > limits.NESTING:
+        raise InputError(f"{place} is nested deeper than the limit of {limits.NESTING} levels")
     if not isinstance(runs, list | tuple):
         raise InputError(f"{place} is {quote(runs)}, but a word must be a list of [letter, count] pairs")
     result: list[tuple[str | Word, int]] = []
@@ -126,21 +150,24 @@ def from_json(runs: object, alphabet: Sequence[str], place: str = "the word") ->
         pair = (run, 1) if isinstance(run, str) else run
         if not isinstance(pair, list | tuple) or len(pair) != 2 or type(pair[1]) is not int or pair[1] < 0:
             raise InputError(f"{place} has the run {quote(run)}, but a run must be [letter or word, count]")
-        read = _letter if isinstance(pair[0], str) else from_json
-        result.append((read(pair[0], alphabet, place), pair[1]))
+        part, count = pair
+        if isinstance(part, str):
+            result.append((_letter(part, alphabet, place), count))
+        else:
+            result.append((from_json(part, alphabet, place, depth + 1), count))
     return _within_limit(_joined(result), place)
 
 
-_PIECE = re.compile(r'\s*(?:(?P<mark>[()])|\^\s*(?P<count>[^\s()^]?[0-9]*)|(?P<quoted>"(?:[^"\\]|\\.)*"))')
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_PIECE = re.compile(rf"\s*(?:(?P<mark>[()])|\^\s*(?P<count>[^\s()^]?[0-9]*)|(?P<quoted>{_QUOTED}))")
 _BARE = re.compile(r"\s*([^\s()^]+)")
 
 
 def parse(text: str, alphabet: Sequence[str], place: str = "the word") -> Word:
     """Read `abba`, `a b^2048 (ab)^3`, or letters separated by spaces."""
-    known = set(alphabet)
-    spaced = text.split()
-    if text in known or (spaced and known.issuperset(spaced)):
-        return _joined((name, 1) for name in ([text] if text in known else spaced))
+    alphabet, spaced = Alphabet.of(alphabet), text.split()
+    if text in alphabet or (spaced and all(name in alphabet for name in spaced)):
+        return _joined((name, 1) for name in ([text] if text in alphabet else spaced))
     groups: list[list[tuple[str | Word, int]]] = [[]]
     at, text = 0, text.rstrip()
     while at < len(text):
@@ -154,8 +181,8 @@ def parse(text: str, alphabet: Sequence[str], place: str = "the word") -> Word:
             groups[-1].append((_letter(_unquoted(piece["quoted"], here), alphabet, here), 1))
         elif piece["mark"] == "(":
             groups.append([])
-            if len(groups) > limits.NESTING // 4:
-                raise InputError(f"{here} is nested deeper than the limit of {limits.NESTING // 4} groups")
+            if len(groups) - 1 > limits.GROUPS:
+                raise InputError(f"{here} is nested deeper than the limit of {limits.GROUPS} groups")
         elif piece["mark"] == ")":
             if len(groups) == 1:
                 raise InputError(f"{here} closes a group that was not opened")
@@ -173,6 +200,22 @@ def parse(text: str, alphabet: Sequence[str], place: str = "the word") -> Word:
     return _within_limit(_joined(groups[0]), place)
 
 
+def split_list(text: str) -> list[str]:
+    """The entries of a list with commas between them. A comma in quotes is part of its entry."""
+    entries = [""]
+    for piece in re.findall(rf"{_QUOTED}|.", text, re.DOTALL):
+        if piece == ",":
+            entries.append("")
+        else:
+            entries[-1] += piece
+    return entries
+
+
+def read_name(text: str, place: str) -> str:
+    """The inverse of `token_text`."""
+    return _unquoted(text, place) if re.fullmatch(_QUOTED, text) else text
+
+
 def _unquoted(text: str, place: str) -> str:
     try:
         return str(json.loads(text, strict=False))
@@ -180,13 +223,13 @@ def _unquoted(text: str, place: str) -> str:
         raise InputError(f"{place} has {printable(text)}, which is not a valid JSON string") from None
 
 
-def _split(text: str, alphabet: Sequence[str], place: str) -> list[str]:
+def _split(text: str, alphabet: Alphabet, place: str) -> list[str]:
     """A whole name if there is one, else one letter to a character."""
     if text in alphabet:
         return [text]
     if text == "ε":
         return []
-    if all(len(name) == 1 for name in alphabet) or all(c in alphabet for c in text):
+    if not alphabet.has_long_names or all(c in alphabet for c in text):
         return [_letter(c, alphabet, place) for c in text]
     return [_letter(text, alphabet, place)]
 

@@ -86,6 +86,7 @@ def write_model(model: Model, folder: Path | None = None) -> dict[str, Any]:
 
 def save_model(model: Model, path: files.PathLike) -> Model:
     """Large arrays that are in no file yet go into one beside the model. Gives the model as it was saved."""
+    files.require_all_writable([path], model.weight_files)
     large = {place: values for place, values in model.arrays() if values.dtype == np.float32}
     if large and model.stored is None:
         names = {id(values): place for place, values in reversed(large.items())}  # tied weights are kept once

@@ -26,6 +26,7 @@ def style() -> Iterator[None]:
     """Text stays text, dollar signs too, and equal pictures give equal files."""
     settings = {
         "svg.fonttype": "none",
+        "pdf.fonttype": 42,
         "svg.hashsalt": "fpverify",
         "text.parse_math": False,
         "text.usetex": False,
@@ -42,9 +43,8 @@ def shown(text: str, most: int = 60) -> str:
 
 @style()
 def render(figure: Figure, kind: str) -> bytes:
-    figure.savefig(
-        output := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None
-    )
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    figure.savefig(output := io.BytesIO(), format=kind, dpi=150, metadata=undated)
     return output.getvalue()
 
 
@@ -140,5 +140,7 @@ def heat_map(grid: Grid, title: str) -> Figure:
     axes.set(xlabel=grid.across, ylabel=", ".join(grid.down), ylim=(len(entries), 0), frame_on=False)
     axes.xaxis.set_label_position("top")
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=9)
-    axes.set_title(title, loc="left", fontsize=11)
+    axes.set_title(
+        title if labelled else shown(", ".join([title, *grid.restrictions]), 200), loc="left", fontsize=11
+    )
     return figure

@@ -80,5 +80,5 @@ def automata(named: Mapping[str, Dfa]) -> Figure:
     panels = figure.subplots(1, len(named), width_ratios=widths, squeeze=False)[0]
     for axes, (title, automaton), some in zip(panels, named.items(), places):
         _draw(axes, automaton, some)
-        axes.set_title(shown(title, 40), fontsize=11)
+        axes.set_title(shown(title, 120).replace(" (", "\n(", 1), fontsize=11)
     return figure

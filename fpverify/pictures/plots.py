@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from fpverify import api, extras, files, limits
 from fpverify.api import Resources, Source, WordLike
-from fpverify.claims.claim import Claim
+from fpverify.claims.restrictions import qualified
 from fpverify.errors import InputError, LimitError, printable
-from fpverify.languages import dfa as dfas
 from fpverify.languages.dfa import Dfa
 from fpverify.pictures import series
 from fpverify.pictures.dot import as_dot
+from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import call
 from fpverify.sweeps.results import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_KINDS = ("svg", "png", "pdf")
 
-def require_drawable(path: files.PathLike | None, kinds: Sequence[str] = ("svg", "png")) -> str:
+
+def require_drawable(path: files.PathLike | None, kinds: Sequence[str] = _KINDS) -> str:
     """The kind of file, by its ending. Fails before the work rather than after it."""
     kind = "" if path is None else Path(path).suffix.lower().lstrip(".")
     if path is not None and kind not in kinds:
@@ -91,32 +93,29 @@ def plot_sweep(sweep: Sweep, path: files.PathLike | None = None) -> "Figure":
     return _written(charts.heat_map(sweep._grid(), sweep.question), path)
 
 
-def target_of(claim: Claim) -> Dfa:
-    assert claim.target is not None
-    return Dfa.of(dfas.minimal(claim.target), claim.model.alphabet)
-
-
 def plot_dfa(
     model: Source,
     path: files.PathLike | None = None,
     *,
     regex: str | None = None,
     words: Sequence[WordLike] | None = None,
-    dfa: Mapping[str, Any] | None = None,
+    dfa: api.DfaLike | None = None,
     **options: Unpack[api.Options],
 ) -> "Figure | None":
     """The DFA of the accepted language, beside that of a target if they differ. A `.dot` file gives no figure."""
-    kind, named = require_drawable(path, ("svg", "png", "dot")), {}
+    kind, named = require_drawable(path, (*_KINDS, "dot")), {}
+    allowed = api.resource_limits(options, api.Options)
     if (regex, words, dfa) != (None, None, None):
-        named["the target"] = target_of(api.recognition(api.model_of(model), regex, words, dfa).validated())
+        claim = api.recognition(api.model_of(model), regex, words, dfa).announced()
+        named["the target"] = call(jobs.target, claim, limits=allowed)
+        options["timeout"] = allowed.left()
     if (found := api.language(model, **options)).verdict != "proved":
         raise LimitError(f"the decoder's language was not found: {found.reason}")
     own = Dfa(**found.details["dfa"])
-    named = (
-        {"the decoder and the target": own}
-        if named.get("the target") == own
-        else {"the decoder": own} | named
-    )
+    if named.get("the target") == own:
+        named = {qualified("the decoder and the target", found._claim): own}
+    else:
+        named = {qualified("the decoder", found._claim): own} | named
     if path is not None and kind == "dot":
         files.write_text(path, as_dot(named))
         return None

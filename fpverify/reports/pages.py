@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from fpverify import extras, files
 from fpverify.api import Resources, resource_limits
-from fpverify.claims.claim import Claim
+from fpverify.claims.restrictions import qualified
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import printable
 from fpverify.suites.results import Report
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ILLUSTRATED = 6
 """How many claims of a sweep or a suite get pictures."""
 
-_Entry = tuple["Section", Claim | None, dict[str, Any]]
+_Entry = tuple["Section", dict[str, Any]]
 
 
 def require_reports() -> None:
@@ -32,8 +32,12 @@ def _of_verdict(verdict: Verdict, command: str | None) -> tuple[dict[str, Any], 
 
     claim = verdict._claim
     command = command or command_for(claim, "MODEL.json", None if claim.other is None else "OTHER.json")
-    page = {"title": f"{verdict.question}: {verdict.verdict}", "command": command, "single": True}
-    return page, [(Section("", verdict.verdict, str(verdict)), claim, verdict.to_json())]
+    page = {
+        "title": f"{verdict.question}: {qualified(verdict.verdict, claim)}",
+        "command": command,
+        "single": True,
+    }
+    return page, [(Section("", verdict.verdict, str(verdict), claim=claim), verdict.to_json())]
 
 
 def _of_sweep(sweep: Sweep, command: str | None) -> tuple[dict[str, Any], Sequence[_Entry]]:
@@ -45,7 +49,7 @@ def _of_sweep(sweep: Sweep, command: str | None) -> tuple[dict[str, Any], Sequen
     for cell, answer in sweep._finished():
         title = ", ".join(cell.settings[name] for name in sweep._varying() or ["model"])
         again = command_for(cell.claim, cell.settings["model"], cell.other, cell.engine)
-        entries.append((Section(title, answer.verdict, answer.text, again), cell.claim, answer.result))
+        entries.append((Section(title, answer.verdict, answer.text, again, claim=cell.claim), answer.result))
     return {"title": f"sweep of {sweep.question}", "command": command, "pictures": overview.pictures}, entries
 
 
@@ -54,8 +58,9 @@ def _of_suite(report: Report, command: str | None) -> tuple[dict[str, Any], Sequ
 
     entries = []
     for claim in sorted(report.claims, key=lambda claim: claim.passed):
-        section = Section(f"{claim.suite}: {claim.name}", claim.answer, claim.text, problem=claim.problem)
-        entries.append((section, claim._claim, claim.result))
+        title = f"{claim.suite}: {claim.name}"
+        section = Section(title, claim.answer, claim.text, problem=claim.problem, claim=claim._claim)
+        entries.append((section, claim.result))
     failed = sum(not claim.passed for claim in report.claims)
     return {
         "title": f"suite: {len(report.claims) - failed} passed, {failed} failed",
@@ -67,7 +72,7 @@ def _worth_pictures(entries: Sequence[_Entry]) -> list[_Entry]:
     """Failures first; then each kind of verdict by turns."""
     turns, ranked = Counter[str](), []
     for entry in entries:
-        section, _, found = entry
+        section, found = entry
         if found.get("verdict") not in (None, "error"):
             turns[section.verdict] += 1
             ranked.append(((section.problem is None, turns[section.verdict]), entry))
@@ -87,7 +92,6 @@ def write_report(
 
     from fpverify.reports.sections import Illustrator
 
-    files.require_all_writable([path], [])
     illustrator = Illustrator(resource_limits(resources), resources.get("progress"))
     if isinstance(result, Verdict):
         page, entries = _of_verdict(result, command)
@@ -95,12 +99,13 @@ def write_report(
         page, entries = (
             _of_sweep(result, command) if isinstance(result, Sweep) else _of_suite(result, command)
         )
-    for section, claim, found in _worth_pictures(entries):
-        if claim is not None:
-            illustrator.illustrate(section, claim, found)
+    files.require_all_writable([path], (file for s, _ in entries if s.claim for file in s.claim.weight_files))
+    for section, found in _worth_pictures(entries):
+        if section.claim is not None:
+            illustrator.illustrate(section, section.claim, found)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_visible)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    files.write_text(path, template.render(page, sections=[section for section, _, _ in entries]))
+    files.write_text(path, template.render(page, sections=[section for section, _ in entries]))
 
 
 def _visible(value: object) -> object:

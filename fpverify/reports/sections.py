@@ -12,14 +12,15 @@ from matplotlib.figure import Figure
 
 from fpverify import limits
 from fpverify.claims.claim import Claim
+from fpverify.claims.restrictions import qualified
 from fpverify.claims.wording import output_text
 from fpverify.errors import LimitError
 from fpverify.languages.dfa import Dfa
 from fpverify.model import words
 from fpverify.model.words import Word
 from fpverify.pictures import charts, drawing, series
-from fpverify.pictures.plots import target_of
 from fpverify.reports.comparing import Comparison, Witness, compare
+from fpverify.runtime import jobs
 from fpverify.runtime.asking import ask
 from fpverify.runtime.supervisor import Limits, Progress, call
 
@@ -35,12 +36,17 @@ class Section:
     text: str
     command: str | None = None
     problem: str | None = None
+    claim: Claim | None = None
     witnesses: list[tuple[str, str, str]] = field(default_factory=list)
     """The title, word and output of each."""
     comparison: Comparison | None = None
     pictures: list[tuple[str, str]] = field(default_factory=list)
     """The description and the data URL of each."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def badge(self) -> str:
+        return qualified(self.verdict, self.claim)
 
     def add(self, description: str, figure: Figure) -> None:
         """As an image, an SVG can neither run a script nor clash with the page."""
@@ -136,15 +142,16 @@ class Illustrator:
                 section.add(f"the DFA of {' and of '.join(named)}", drawing.automata(named))
 
     def _automata(self, claim: Claim, result: dict[str, Any], section: Section) -> dict[str, Dfa]:
+        own = qualified("the decoder", claim)
         if claim.question != "recognizes":
-            return {"the decoder": Dfa(**result["dfa"])} if "dfa" in result else {}
-        named = {"the target": target_of(claim)}
+            return {own: Dfa(**result["dfa"])} if "dfa" in result else {}
+        named = {"the target": self._call(jobs.target, claim)}
         if result["verdict"] != "refuted":
             return named
         finding = claim.but(question="language", regex=None, words=None, dfa=None)
         found = ask(finding, "auto", self._left(_LANGUAGE_SECONDS), self._progress)
         if found.verdict == "proved" and len(found.details["dfa"]["next"]) <= limits.DRAWN_STATES:
-            return {"the decoder": Dfa(**found.details["dfa"])} | named
+            return {own: Dfa(**found.details["dfa"])} | named
         section.notes.append(
             f"No DFA of up to {limits.DRAWN_STATES} states was found for the decoder's own language."
         )

@@ -1,12 +1,15 @@
 """The work that a child process can be given. Each job takes a `Channel` first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fpverify.claims.claim import Claim
+from fpverify.claims.emptiness import require_words
 from fpverify.claims.evidence import Evidence
 from fpverify.claims.verdict import Verdict
+from fpverify.errors import InputError
+from fpverify.languages.dfa import Dfa, minimal
 from fpverify.model.decoder import Model
 from fpverify.model.words import Word
 
@@ -38,6 +41,7 @@ def decide(channel: Channel, claim: Claim, engine: str, lane: str) -> Verdict:
     from fpverify.engines.decision import Decision
     from fpverify.engines.findings import Findings
 
+    require_words(claim)
     findings = Findings(claim, channel.memory, channel.deadline, channel.report)
     decision = Decision(findings, engine, lambda verdict: channel.publish(_without_models(verdict)))
     return _without_models(decision.decide(lane))
@@ -47,7 +51,24 @@ def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> V
     from fpverify.checker import check
 
     channel.report("checking the evidence")
-    return check.check(claim, verdict, evidence)
+    require_words(claim)
+    return _without_models(check.check(claim, verdict, evidence))
+
+
+def first_fault(_: Channel, claims: Sequence[Claim]) -> tuple[int, str] | None:
+    """The first claim whose automata cannot be built or hold no word, with the reason."""
+    for number, claim in enumerate(claims):
+        try:
+            require_words(claim)
+        except InputError as error:
+            return number, str(error)
+    return None
+
+
+def target(_: Channel, claim: Claim) -> Dfa:
+    """The minimal DFA of the language that is claimed."""
+    assert claim.target is not None
+    return Dfa.of(minimal(claim.target), claim.model.alphabet)
 
 
 def export(channel: Channel, verdict: Verdict) -> "list[Query]":
@@ -71,4 +92,5 @@ def simulate(
 def build(channel: Channel, asked: Claim, construction: str, settings: dict[str, str]) -> Verdict:
     from fpverify.constructions import building
 
+    require_words(asked)
     return building.build(asked, construction, settings, channel.report)

@@ -5,10 +5,11 @@ Either way a piece runs in a thread, and starts its own child processes under it
 
 import functools
 import hashlib
+import itertools
 import pickle
 import threading
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 _CONNECTING_SECONDS = 10
 _WAITING_SECONDS = 60
+_AHEAD = 4
+"""How many pieces are handed out for each that can run."""
 
 
 class Slot(NamedTuple):
@@ -27,6 +30,10 @@ class Slot(NamedTuple):
 
     workers: int
     cancelled: threading.Event | None = None
+
+
+Piece = tuple[int, Callable[[Slot], T]]
+Results = Generator[tuple[int, T | Exception], None, None]
 
 
 @functools.cache
@@ -47,24 +54,33 @@ def require_pool(jobs: int | None, scheduler: str | None) -> None:
         extras.require("distributed", "a scheduler")
 
 
-def side_by_side(
-    pieces: Sequence[Callable[[Slot], T]], jobs: int | None, scheduler: str | None
-) -> Generator[tuple[int, T | Exception], None, None]:
-    """Each piece's number with its result or its exception, as they finish. Closing this stops the rest."""
-    if pieces:
-        yield from _locally(pieces, jobs or cores()) if scheduler is None else _on_cluster(pieces, scheduler)
+def side_by_side(pieces: Iterable[Piece[T]], jobs: int | None, scheduler: str | None) -> Results[T]:
+    """Each piece's number with its result or its exception, as they finish. Closing this stops the rest.
+
+    Pieces are taken only a little ahead of their turn, so a long list costs nothing at the start.
+    """
+    waiting = iter(pieces)
+    if first := list(itertools.islice(waiting, cores())):
+        waiting = itertools.chain(first, waiting)
+        if scheduler is None:
+            roomy = 2 * min(jobs or cores(), len(first)) <= cores()
+            yield from _locally(waiting, jobs or cores(), 2 if roomy else 1)
+        else:
+            yield from _on_cluster(waiting, scheduler)
 
 
-def _locally(
-    pieces: Sequence[Callable[[Slot], T]], jobs: int
-) -> Generator[tuple[int, T | Exception], None, None]:
+def _locally(pieces: Iterator[Piece[T]], jobs: int, workers: int) -> Results[T]:
     pool, cancelled = ThreadPoolExecutor(jobs), threading.Event()
-    slot = Slot(2 if 2 * min(jobs, len(pieces)) <= cores() else 1, cancelled)
+    numbers: dict[Future[T], int] = {}
     try:
-        numbers = {pool.submit(piece, slot): number for number, piece in enumerate(pieces)}
-        for future in as_completed(numbers):
-            error = future.exception()
-            yield numbers[future], error if isinstance(error, Exception) else future.result()
+        while True:
+            for number, piece in itertools.islice(pieces, _AHEAD * jobs - len(numbers)):
+                numbers[pool.submit(piece, Slot(workers, cancelled))] = number
+            if not numbers:
+                return
+            for future in wait(numbers, return_when=FIRST_COMPLETED).done:
+                error = future.exception()
+                yield numbers.pop(future), error if isinstance(error, Exception) else future.result()
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
@@ -74,12 +90,10 @@ def _run_remotely(piece: bytes, expected: str) -> Any:
     """Pieces travel as bytes, since Dask would take their lists and dataclasses apart."""
     if fingerprint() != expected:
         raise InternalError("a worker of the cluster has another version of fpverify")
-    return pickle.loads(piece)(Slot(1))
+    return pickle.loads(piece)(Slot(1, threading.Event()))
 
 
-def _on_cluster(
-    pieces: Sequence[Callable[[Slot], T]], address: str
-) -> Generator[tuple[int, T | Exception], None, None]:
+def _on_cluster(pieces: Iterator[Piece[T]], address: str) -> Results[T]:
     import distributed
 
     try:
@@ -93,14 +107,22 @@ def _on_cluster(
             client.wait_for_workers(1, timeout=_WAITING_SECONDS)
         except TimeoutError:
             raise InputError(f"the scheduler at {printable(address)} has no workers") from None
-        futures = [
-            client.submit(_run_remotely, pickle.dumps(piece), fingerprint(), pure=False) for piece in pieces
-        ]
-        numbers = {future.key: number for number, future in enumerate(futures)}
-        for future in distributed.as_completed(futures, loop=client.loop):
+        numbers: dict[str, int] = {}
+        finishing = distributed.as_completed(loop=client.loop)
+
+        def submit_more() -> None:
+            room = _AHEAD * max(sum(client.nthreads().values()), 1) - len(numbers)
+            for number, piece in itertools.islice(pieces, max(room, 0)):
+                future = client.submit(_run_remotely, pickle.dumps(piece), fingerprint(), pure=False)
+                numbers[future.key] = number
+                finishing.add(future)
+
+        submit_more()
+        for future in finishing:
             try:
                 result = future.result()
             except Exception as error:
                 result = error
-            yield numbers[future.key], result
+            yield numbers.pop(future.key), result
             future.release()  # or the loss of its worker would have it computed again
+            submit_more()

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fpverify.errors import InputError, InternalError, LimitError, quote
@@ -25,12 +25,13 @@ _UNITS = {"": 2**30, "b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 @dataclass(frozen=True)
 class Limits:
-    """With neither limit, work runs in the calling process."""
+    """With neither limit, work that nothing can cancel runs in the calling process."""
 
     timeout: float | None
     memory: int | None
     cancelled: threading.Event | None = None
     """Lets another thread end the work, as if its time had run out."""
+    deadline: float | None = None
 
     @staticmethod
     def parse(timeout: object, memory: object) -> "Limits":
@@ -50,9 +51,19 @@ class Limits:
             )
         return Limits(timeout, size)
 
+    def started(self) -> "Limits":
+        """From now on, all the work that is given these limits shares their time."""
+        return replace(self, deadline=self.deadline or time.monotonic() + (self.timeout or math.inf))
+
+    def left(self) -> float | None:
+        """The seconds that remain, as a timeout."""
+        if self.timeout is None or self.deadline is None:
+            return self.timeout
+        return max(self.deadline - time.monotonic(), _POLL_SECONDS)
+
     @property
     def in_process(self) -> bool:
-        return self.timeout is None and self.memory is None
+        return self.timeout is None and self.memory is None and self.cancelled is None
 
     @property
     def out_of_time(self) -> str:
@@ -68,7 +79,7 @@ class Workers:
 
     def __init__(self, limits: Limits, progress: Progress | None) -> None:
         self.limits, self.progress = limits, progress
-        self.deadline = time.monotonic() + (limits.timeout or math.inf)
+        self.deadline = limits.started().deadline or math.inf
         self._running: list[Process] = []
         self._started: list[tuple[Process, threading.Thread]] = []
         self._messages: queue.Queue[tuple[Process, str, Any]] = queue.Queue()

@@ -1,4 +1,4 @@
-"""A decoder in float64 with its weights as written, to tell what it learnt from what rounding does to it.
+"""A decoder in float64 with its weights as written, to tell what its weights do from what rounding does.
 
 Nothing is proved with this, so it sums in whatever order NumPy likes.
 """
@@ -18,6 +18,7 @@ from fpverify.model.forward import Forward
 from fpverify.model.words import Word, indices
 
 _MOST_SCORES = 2**28
+_NOISE = 2.0**-40
 
 
 class _Doubles(Operations):
@@ -66,15 +67,27 @@ class _Pass(Forward[_Doubles]):
         return self.logits(x[-1])
 
 
+def _is_clear(logits: Array) -> bool:
+    """Not if NaN decides, nor if the lead is so small that it may be float64's own rounding. A tie is no lead."""
+    if np.isnan(logits).any():
+        return False
+    leads = logits.max() - logits
+    noise = _NOISE * max(1.0, np.abs(logits[np.isfinite(logits)]).max(initial=0))
+    return not ((leads > 0) & (leads <= noise)).any()
+
+
 @quiet
-def output_in_float64(model: Model, word: Word, steps: int) -> tuple[int, ...]:
-    """Raises LimitError if that would take long."""
+def output_in_float64(model: Model, word: Word, steps: int) -> tuple[tuple[int, ...], bool]:
+    """The tokens, and whether each was a clear choice. Raises LimitError if that would take long."""
     length = word.length + steps + 2
     inner = sum(layer.heads for layer in model.layers[:-1])
     if steps * length * (inner * length + 16 * model.width) > _MOST_SCORES:
         raise LimitError("the word is too long to run in float64")
     forward, output = _Pass(model, _Doubles(Arithmetic(FLOAT32))), list[int]()
     inputs = [*model.opening, *indices(word, model.alphabet), *model.closing]
+    clear = True
     while inputs and len(output) < steps and not model.accept.intersection(output[-1:]):
-        output.append(int(forward.last_logits(np.array(inputs + output)).argmax()))
-    return tuple(output)
+        logits = forward.last_logits(np.array(inputs + output))
+        output.append(int(logits.argmax()))
+        clear &= _is_clear(logits)
+    return tuple(output), clear

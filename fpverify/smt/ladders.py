@@ -103,6 +103,7 @@ def _directions(table: Array) -> tuple[int, int] | None:
 
 def apply(script: Script, target: Format, results: Array, x: Ladder, y: Ladder) -> Ladder:
     """The ladder of results[i, j], where x is its i-th value and y its j-th."""
+    script.kinds.add("ladders")
     invalid = np.isnan(results)
     cases = (all_of([x.equals(i), y.equals(j)]) for i, j in np.argwhere(invalid).tolist())
     nan = script.define("Bool", any_of([x.nan, y.nan, *cases]), "nan")

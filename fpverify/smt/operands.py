@@ -89,11 +89,17 @@ def _sums(target: Format) -> Iterator[tuple[int, int]]:
 
 
 def _products(target: Format) -> Iterator[tuple[int, int]]:
-    """Each binade against a partner that takes the product or the quotient to each end of the range."""
+    """Each binade against the extreme ones, and against those that take the result to an end of the range.
+
+    Subnormals also meet each other in every size, since a circuit adds up their leading zeros.
+    """
     edges, powers = _edge_mantissas(target), _powers(target)
     mantissas = itertools.cycle(itertools.product(edges, edges))
+    for power, partner in itertools.product(powers[: target.mantissa_bits + 1], repeat=2):
+        yield from ((_code(target, power, edge), _code(target, partner, edge)) for edge in (0, edges[-1]))
     for power in powers:
-        yield from ((_code(target, power, edge), _code(target, 0, edges[2])) for edge in edges)
+        for edge, partner in itertools.product(edges, (powers[0], 0, powers[-1])):
+            yield _code(target, power, edge), _code(target, partner, edges[2])
         for end, step in itertools.product((powers[0], 1 - target.bias, target.bias), (-1, 0, 1)):
             for partner in (end + step - power, power - end - step):
                 mantissa, other = next(mantissas)

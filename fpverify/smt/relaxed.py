@@ -47,6 +47,7 @@ class Relaxed:
 
     def apply(self, function: str, rounder: Rounder, x: str) -> str:
         if (function, x) not in self._applications:
+            self.script.kinds.add("relaxed")
             y = self.script.declare(text.sort(rounder.format), function.partition("-")[0])
             new = self._applications[function, x] = _Application(function, rounder, x, y)
             if function == "exp":

@@ -11,11 +11,15 @@ class Script:
 
     def __init__(self, prefix: str = "") -> None:
         self.lines: list[str] = []
+        self.kinds: set[str] = set()
+        """What it holds: `floats` or `ladders`, tables of `exp` or `gelu`, and such functions `relaxed`."""
         self._prefix = prefix
         self._names: dict[str, str] = {}
 
     def declare(self, sort: str, stem: str = "t") -> str:
         name = f"{self._prefix}{stem}{len(self.lines)}"
+        if "FloatingPoint" in sort:
+            self.kinds.add("floats")
         self.lines.append(f"(declare-const {name} {sort})")
         return name
 

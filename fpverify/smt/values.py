@@ -241,6 +241,7 @@ class Values:
         target, compute = self.format, functools.partial(evaluate, name, self._rounder)
 
         def tree(argument: str, values: Array) -> str:
+            self.script.kinds.add(name.partition("-")[0])
             values = values[~np.isnan(values)]
             steps = text.step_function(argument, values, compute(values), target)
             return f"(ite (fp.isNaN {argument}) {argument} {steps})"

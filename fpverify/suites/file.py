@@ -3,14 +3,14 @@
 import os
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from fpverify import files, limits
-from fpverify.api import read_word, recognition
+from fpverify.api import read_dfa, read_word, recognition
 from fpverify.arithmetic.formats import SETTINGS, for_other
 from fpverify.building import Order
 from fpverify.claims.claim import PARAMETERS, Claim
@@ -20,6 +20,7 @@ from fpverify.errors import InputError, printable, quote
 from fpverify.model.decoder import Model
 from fpverify.model.schema import Settings
 from fpverify.model.words import parse_steps
+from fpverify.runtime.checking import first_fault
 from fpverify.runtime.supervisor import Limits
 from fpverify.validation import Record, require_version, validate
 
@@ -38,7 +39,7 @@ class Entry(Settings):
     model: str | None = None
     build: _Build | None = None
     question: Literal["collapse", "assumption", "recognizes", "language", "equivalent", "run"]
-    expect: Literal["proved", "refuted", "accepted", "rejected"]
+    expect: Literal["proved", "refuted", "accepted", "rejected", "unknown"]
     shows: dict[str, Any] = Field(default_factory=dict)
     other: str | None = None
     word: str | None = None
@@ -46,7 +47,7 @@ class Entry(Settings):
     over: str | None = None
     regex: str | None = None
     words: list[str] | None = None
-    dfa: dict[str, Any] | None = None
+    dfa: Any = None
     steps: Any = 1
     up_to: int | None = None
     inputs: str | None = None
@@ -91,7 +92,13 @@ class Task:
     entry: Entry
     source: Model | Order
     other: Model | None
+    dfa: dict[str, Any] | None
     limits: Limits
+
+    @property
+    def stand_in(self) -> Model:
+        """The model or, until that is built, one with its alphabet."""
+        return self.source.language.model if isinstance(self.source, Order) else self.source
 
     def claim(self, model: Model) -> Claim:
         entry = self.entry
@@ -106,7 +113,7 @@ class Task:
             if isinstance(self.source, Order) and not entry.model_fields_set & {"regex", "words", "dfa"}:
                 claim = self.source.language.but(model=model)
             else:
-                claim = recognition(model, entry.regex, entry.words, entry.dfa)
+                claim = recognition(model, entry.regex, entry.words, self.dfa)
         return claim.but(steps=parse_steps(entry.steps), up_to=entry.up_to, inputs=entry.inputs).validated()
 
 
@@ -116,18 +123,21 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
     for key in sorted(entry.model_fields_set - _COMMON - _OWN_KEYS[entry.question]):
         raise InputError(f"it has the key {quote(key)}, which {entry.question} does not take")
     answers = ("accepted", "rejected") if entry.question == "run" else ("proved", "refuted")
-    if entry.expect not in answers:
+    if entry.expect not in (*answers, "unknown"):
         raise InputError(
-            f"expect is {quote(entry.expect)}, but for {entry.question} it must be {' or '.join(answers)}"
+            f"expect is {quote(entry.expect)}, but for {entry.question} it must be {', '.join(answers)} or unknown"
         )
     if (entry.model is None) == (entry.build is None):
         raise InputError('it needs exactly one of the keys "model" and "build"')
 
+    def beside(name: str) -> Path:
+        return path.parent / name.replace("\\", "/")
+
     def load(key: str, name: str, settings: dict[str, str]) -> Model:
-        file = path.parent / name.replace("\\", "/")
+        file = beside(name)
         try:
             return Decoder.load(
-                example_path(name) if name in examples() and not file.is_file() else file, **settings
+                example_path(name) if name in examples() and not os.path.isfile(file) else file, **settings
             )._model
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
@@ -148,11 +158,19 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
     else:
         source = load("model", entry.model or "", entry.settings())
     other = None if entry.other is None else load("other", entry.other, entry.other_settings())
-    task = Task(path, entry, source, other, Limits.parse(entry.timeout, entry.memory))
+    dfa = beside(entry.dfa) if isinstance(entry.dfa, str) else entry.dfa
+    task = Task(
+        path,
+        entry,
+        source,
+        other,
+        None if dfa is None else asdict(read_dfa(dfa)),
+        Limits.parse(entry.timeout, entry.memory),
+    )
     require_engine(entry.engine)
-    model = source.language.model if isinstance(source, Order) else source
+    model = task.stand_in
     if entry.question != "run":
-        task.claim(model)
+        task.claim(model).announced()
     elif entry.word is None or parse_steps(entry.steps) == "all" or model.has_ranges:
         raise InputError('run needs the key "word", a limit on steps, and a model without ranges')
     else:
@@ -160,10 +178,45 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
     return task
 
 
+def _require_shallow(data: object, depth: int = 0) -> None:
+    """Dotted keys nest without limit, and without the parser noticing."""
+    if depth > limits.NESTING:
+        raise RecursionError
+    for inner in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        _require_shallow(inner, depth + 1)
+
+
+def _fault(path: Path, number: int, name: object, message: str) -> InputError:
+    called = "" if name is None else f" ({quote(name)})"
+    return InputError(
+        f"{printable(str(path))}: claim {number}{called}: {message.replace('the top level', 'it', 1)}"
+    )
+
+
+def _require_words(path: Path, tasks: list[Task]) -> None:
+    """The claims' automata are built under the most generous of their limits."""
+    asked = [
+        (n, task, task.source.language) for n, task in enumerate(tasks, 1) if isinstance(task.source, Order)
+    ]
+    asked += [
+        (n, task, task.claim(task.stand_in))
+        for n, task in enumerate(tasks, 1)
+        if task.entry.question != "run"
+    ]
+    generous = Limits(
+        max((task.limits.timeout or 0 for task in tasks), default=None),
+        max((task.limits.memory or 0 for task in tasks), default=None),
+    )
+    if fault := first_fault([claim for _, _, claim in asked], generous):
+        number, task, _ = asked[fault[0]]
+        raise _fault(path, number, task.entry.name, fault[1])
+
+
 def read_suite(path: Path) -> list[Task]:
     name, text = printable(str(path)), files.read_text(path)
     try:
         data = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        _require_shallow(data)
         require_version(data, VERSION, "suites")
         claims = validate(_Suite, data).claim
     except RecursionError:
@@ -172,20 +225,18 @@ def read_suite(path: Path) -> list[Task]:
         raise InputError(
             f"{name}: {'' if isinstance(error, InputError) else 'not valid TOML: '}{printable(str(error))}"
         ) from None
-    tasks: list[Task] = []
+    tasks: dict[str, Task] = {}
     for number, raw in enumerate(claims, 1):
         try:
-            tasks.append(_task(path, {key.replace("-", "_"): value for key, value in raw.items()}))
-            if len(tasks[-1].entry.model_fields_set) != len(raw):
+            task = _task(path, {key.replace("-", "_"): value for key, value in raw.items()})
+            if len(task.entry.model_fields_set) != len(raw):
                 raise InputError("it has one key in two spellings")
-            if any(task.entry.name == raw["name"] for task in tasks[:-1]):
+            if tasks.setdefault(task.entry.name, task) is not task:
                 raise InputError("name is that of an earlier claim; each name may appear once")
         except InputError as error:
-            called = f" ({quote(raw['name'])})" if "name" in raw else ""
-            raise InputError(
-                f"{name}: claim {number}{called}: {str(error).replace('the top level', 'it', 1)}"
-            ) from None
-    return tasks
+            raise _fault(path, number, raw.get("name"), str(error)) from None
+    _require_words(path, list(tasks.values()))
+    return list(tasks.values())
 
 
 def find_suites(paths: Iterable[files.PathLike]) -> list[Path]:
@@ -194,11 +245,11 @@ def find_suites(paths: Iterable[files.PathLike]) -> list[Path]:
     for path in map(Path, paths):
         below = [
             file
-            for file in sorted(path.rglob("*.toml") if path.is_dir() else [])
+            for file in sorted(path.rglob("*.[tT][oO][mM][lL]") if os.path.isdir(path) else [])
             if file.name != "pyproject.toml"
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
         ]
-        if path.is_dir() and not below:
+        if os.path.isdir(path) and not below:
             raise InputError(f"{printable(str(path))}: the folder holds no .toml suite")
         found |= {os.path.realpath(file): file for file in below or [path]}
     return list(found.values())

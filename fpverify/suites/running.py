@@ -14,17 +14,17 @@ from typing import Any
 from fpverify import files
 from fpverify.api import read_word, simulate
 from fpverify.building import Order
-from fpverify.claims.certificate import read_certificate, statement
+from fpverify.claims.certificate import load_certificate, statement
 from fpverify.claims.claim import Claim
 from fpverify.claims.evidence import Evidence
 from fpverify.claims.verdict import Verdict
 from fpverify.errors import EvidenceError, InputError, InternalError, LimitError, quote
 from fpverify.limits import DEFAULT_CACHE
 from fpverify.model.words import parse_steps
-from fpverify.runtime import jobs
 from fpverify.runtime.asking import ask
+from fpverify.runtime.checking import checked
 from fpverify.runtime.pools import Slot, require_pool, side_by_side
-from fpverify.runtime.supervisor import Limits, call
+from fpverify.runtime.supervisor import Limits
 from fpverify.suites.file import Task, find_suites, read_suite
 from fpverify.suites.results import Outcome, Report
 
@@ -54,16 +54,15 @@ Saved = tuple[Claim, str, Evidence]
 def _path(task: Task, folder: Path) -> Path:
     """Where the task's certificate is kept. The name is not trusted."""
     entry = task.entry
-    about = entry.model_dump(exclude={"name", "expect", "shows", "timeout", "memory"})
+    about = entry.model_dump(exclude={"name", "expect", "shows", "timeout", "memory"}) | {"dfa": task.dfa}
     identity = about if isinstance(task.source, Order) else [statement(task.claim(task.source)), entry.engine]
     return folder / f"{hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:32]}.json"
 
 
 def _load(task: Task, folder: Path | None) -> Saved | None:
-    with contextlib.suppress(InputError, EvidenceError):
+    with contextlib.suppress(InputError, EvidenceError), files.unguarded():
         if folder is not None and task.entry.question != "run":
-            path = _path(task, folder)
-            return read_certificate(files.read_json(path), files.real(path).parent)
+            return load_certificate(_path(task, folder))
     return None
 
 
@@ -81,7 +80,7 @@ def _rechecked(saved: Saved, claim: Claim, limits: Limits) -> Verdict | None:
     asked = asked.but(bound=None) if claim.bound is None and verdict == "proved" else asked
     with contextlib.suppress(InputError, EvidenceError, LimitError):
         if statement(asked) == statement(claim):
-            return call(jobs.check, *saved, limits=limits)
+            return checked(*saved, limits)
     return None
 
 
@@ -102,7 +101,7 @@ def _outcome(task: Task, answer: str, text: str, result: dict[str, Any], **more:
 def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict | None]:
     """Also gives a verdict that is new. This touches no file, so any machine can do it."""
     entry, began, reused = task.entry, time.monotonic(), False
-    limits = dataclasses.replace(task.limits, cancelled=slot.cancelled)
+    limits = dataclasses.replace(task.limits, cancelled=slot.cancelled).started()
     result: dict[str, Any] = {}
     verdict = claim = None
     try:
@@ -152,7 +151,7 @@ def prove(
     }
     tasks = [task for some in suites.values() for task in some]
     folder, outcomes = None if certificates is None else Path(certificates), {}
-    pieces = [functools.partial(_run, task, _load(task, folder)) for task in tasks]
+    pieces = enumerate(functools.partial(_run, task, _load(task, folder)) for task in tasks)
     with contextlib.closing(side_by_side(pieces, jobs, scheduler)) as finishing:
         for number, found in finishing:
             if isinstance(found, Exception):

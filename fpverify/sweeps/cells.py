@@ -1,25 +1,37 @@
 """From lists of settings to claims. All are validated before any is run."""
 
+import dataclasses
 import itertools
 import math
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fpverify import limits
-from fpverify.api import Source, recognition
-from fpverify.arithmetic.formats import SETTINGS, for_other
+from fpverify.api import Source, recognition, settings_in
+from fpverify.arithmetic.formats import SETTINGS, Arithmetic, for_other, overridden
 from fpverify.claims.claim import PARAMETERS, Claim
 from fpverify.decoder import Decoder, read
 from fpverify.engines.planning import require_engine
-from fpverify.errors import InputError, WeightWarning, printable, quote, suggest
+from fpverify.errors import InputError, printable, quote, suggest
+from fpverify.model.decoder import Model
+from fpverify.model.file import warn_of_overflow
 from fpverify.model.words import parse_steps
+from fpverify.runtime.checking import first_fault
+from fpverify.runtime.supervisor import Limits
 
 AXES = (*SETTINGS, *(f"other_{name}" for name in SETTINGS), "steps", "bound", "up_to", "over", "engine")
 """The settings that may be lists."""
+
+_FORMATS = [
+    (f"{one}like", f"{two}format", f"{three}accumulator")
+    for one, two, three in itertools.product(("", "other_"), repeat=3)
+]
+_LENGTHS = ("steps", "bound", "up_to", "over")
+"""Within each of these groups, two values may clash. Any other value is good or bad on its own."""
 
 Values = str | int | Sequence[str | int]
 """One value, a list, or text with commas between values."""
@@ -52,17 +64,19 @@ def _number(settings: Mapping[str, str], name: str) -> int | None:
     return int(settings[name]) if name in settings else None
 
 
-def _claim(asked: Claim, other: Decoder, settings: Mapping[str, str]) -> Claim:
-    own, others = (
-        {n: settings[prefix + n] for n in SETTINGS if prefix + n in settings} for prefix in ("", "other_")
-    )
+def _under(model: Model, overrides: Mapping[str, str]) -> Model:
+    return model.under(Arithmetic.parse(overridden(model.arithmetic.named(), overrides)))
+
+
+def _claim(asked: Claim, other: Model | None, settings: Mapping[str, str]) -> Claim:
+    own, others = settings_in(settings), settings_in(settings, "other_")
     if asked.question == "equivalent":
-        asked = asked.but(other=other.with_arithmetic(**for_other(own, others))._model)
+        asked = asked.but(other=_under(other or asked.model, for_other(own, others)))
     elif others:
         raise InputError(f"{asked.question} has no other model to take other_{next(iter(others))}")
     require_engine(settings.get("engine", "auto"))
     return asked.but(
-        model=Decoder(asked.model).with_arithmetic(**own)._model,
+        model=_under(asked.model, own),
         steps=parse_steps(settings.get("steps", 1)),
         bound=_number(settings, "bound"),
         up_to=_number(settings, "up_to"),
@@ -70,8 +84,61 @@ def _claim(asked: Claim, other: Decoder, settings: Mapping[str, str]) -> Claim:
     ).validated()
 
 
-def _decoder(source: Source) -> Decoder:
-    return source if isinstance(source, Decoder) else Decoder(read(source))
+@dataclass(frozen=True)
+class Plan:
+    """The cells are every combination of the `axes`, of which `model` is the first. Each is made when it is needed."""
+
+    axes: dict[str, list[str]]
+    asked: dict[str, Claim]
+    """By model."""
+    other: Model | None
+    other_name: str | None
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    def __iter__(self) -> Iterator[Cell]:
+        return (self._cell(dict(zip(self.axes, values))) for values in itertools.product(*self.axes.values()))
+
+    def _cell(self, settings: dict[str, str]) -> Cell:
+        try:
+            return Cell(
+                settings, _claim(self.asked[settings["model"]], self.other, settings), self.other_name
+            )
+        except InputError as error:
+            raise InputError(f"{printable(', '.join(settings.values()))}: {error}") from None
+
+    def telling_cells(self, names: Sequence[str]) -> Iterator[Cell]:
+        """For each model, every combination of these settings. Of lengths, only the least and the greatest."""
+        axes = {
+            name: values if name in ("model", *names) else values[:1] for name, values in self.axes.items()
+        }
+        for name in axes.keys() & {"bound", "up_to"}:
+            numbers = {value: _number({name: value}, name) or 0 for value in axes[name]}
+            axes[name] = list(dict.fromkeys(end(numbers, key=numbers.__getitem__) for end in (min, max)))
+        return iter(dataclasses.replace(self, axes=axes))
+
+
+def _model(source: Source) -> Model:
+    return source._model if isinstance(source, Decoder) else read(source)
+
+
+def _validate(plan: Plan, allowed: Limits) -> None:
+    """Find any cell that is bad input, and give each warning once, without going through all the cells."""
+    groups = {tuple(name for name in group if name in plan.axes) for group in _FORMATS}
+    groups |= {(name,) for name in plan.axes if name not in _LENGTHS}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for names in sorted(groups):
+            for model in (model for cell in plan.telling_cells(names) for model in cell.claim.models):
+                warn_of_overflow(model)
+        for cell in plan.telling_cells(()):
+            cell.claim.announced()
+    for message, category in dict.fromkeys((str(found.message), found.category) for found in caught):
+        warnings.warn(message, category, stacklevel=4)
+    cells = list(plan.telling_cells(_LENGTHS))
+    if fault := first_fault([cell.claim for cell in cells], allowed):
+        raise InputError(f"{printable(', '.join(cells[fault[0]].settings.values()))}: {fault[1]}")
 
 
 def plan(
@@ -81,7 +148,8 @@ def plan(
     other: Source | None,
     inputs: str | None,
     language: Mapping[str, Any],
-) -> list[Cell]:
+    allowed: Limits,
+) -> Plan:
     if question not in PARAMETERS:
         raise InputError(
             f"the question is {quote(question)}, but it must be one of "
@@ -96,24 +164,15 @@ def plan(
         models = {
             f"model {i}" if isinstance(m, Decoder) else os.fspath(m): m for i, m in enumerate(models, 1)
         }
-    axes = {name: listed(name, values) for name in AXES if (values := settings.get(name)) is not None}
-    if not 0 < (count := len(models) * math.prod(map(len, axes.values()))) <= limits.CELLS:
+    axes = {"model": list(models)}
+    axes |= {name: listed(name, values) for name in AXES if (values := settings.get(name)) is not None}
+    if not 0 < (count := math.prod(map(len, axes.values()))) <= limits.CELLS:
         raise InputError(f"the sweep has {count:,} cells, but it must have from 1 to {limits.CELLS:,}")
-    cells, second = [], None if other is None else _decoder(other)
+    asked = {
+        name: recognition(_model(source), **language).but(question=question, inputs=inputs)
+        for name, source in models.items()
+    }
     other_name = None if other is None else "other" if isinstance(other, Decoder) else os.fspath(other)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", WeightWarning)
-        for name, source in models.items():
-            decoder = _decoder(source)
-            asked = recognition(decoder._model, **language).but(question=question, inputs=inputs)
-            for values in itertools.product(*axes.values()):
-                chosen = dict(zip(axes, values))
-                try:
-                    cells.append(
-                        Cell({"model": name, **chosen}, _claim(asked, second or decoder, chosen), other_name)
-                    )
-                except InputError as error:
-                    raise InputError(f"{printable(', '.join([name, *values]))}: {error}") from None
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        warnings.warn(message, WeightWarning, stacklevel=3)
-    return cells
+    result = Plan(axes, asked, None if other is None else _model(other), other_name)
+    _validate(result, allowed)
+    return result

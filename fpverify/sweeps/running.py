@@ -7,16 +7,15 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from fpverify import files, limits
-from fpverify.api import Source, WordLike
+from fpverify.api import DfaLike, Source, WordLike
 from fpverify.claims.certificate import statement
 from fpverify.errors import InputError, InternalError, printable
 from fpverify.runtime.asking import ask
-from fpverify.runtime.pools import Slot, fingerprint, require_pool, side_by_side
+from fpverify.runtime.pools import Piece, Slot, fingerprint, require_pool, side_by_side
 from fpverify.runtime.supervisor import Limits, Progress
 from fpverify.sweeps.cells import Cell, Values, plan
 from fpverify.sweeps.results import Answer, Sweep
@@ -45,10 +44,11 @@ class _Saved:
 
     def _path(self, cell: Cell) -> Path:
         identity = json.dumps([statement(cell.claim), cell.engine, fingerprint()])
-        return self._folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
+        name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        return self._folder / name[:2] / f"{name}.json"
 
     def load(self, cell: Cell) -> Answer | None:
-        with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
+        with contextlib.suppress(InputError, KeyError, TypeError, ValueError), files.unguarded():
             data = files.read_json(self._path(cell))
             answer = Answer(data["result"], str(data["text"]), float(data["seconds"]), resumed=True)
             if answer.verdict in ("proved", "refuted") or (answer.verdict, data["limits"]) == (
@@ -60,8 +60,8 @@ class _Saved:
 
     def save(self, cell: Cell, answer: Answer) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            files.write_json(self._path(cell), answer._asdict() | {"limits": self._limits})
+            (path := self._path(cell)).parent.mkdir(parents=True, exist_ok=True)
+            files.write_json(path, answer._asdict() | {"limits": self._limits})
         except (OSError, InputError):
             warnings.warn(
                 f"{printable(str(self._folder))} cannot be written, so this sweep cannot be resumed",
@@ -75,7 +75,7 @@ def sweep(
     *,
     regex: str | None = None,
     words: Sequence[WordLike] | None = None,
-    dfa: Mapping[str, Any] | None = None,
+    dfa: DfaLike | None = None,
     inputs: str | None = None,
     other: Source | None = None,
     csv: files.PathLike | None = None,
@@ -93,24 +93,39 @@ def sweep(
     """
     require_pool(jobs, scheduler)
     allowed = Limits.parse(timeout, memory)
-    files.require_all_writable([csv], [])
     some = models if isinstance(models, Sequence | Mapping) and not isinstance(models, str) else [models]
-    cells = plan(question, some, settings, other, inputs, {"regex": regex, "words": words, "dfa": dfa})
+    with files.guarded():
+        cells = plan(
+            question, some, settings, other, inputs, {"regex": regex, "words": words, "dfa": dfa}, allowed
+        )
+        files.require_all_writable(
+            [csv], (file for claim in cells.asked.values() for file in claim.weight_files)
+        )
     saved = None if cache is None else _Saved(cache, allowed)
-    answers = {number: found for number, cell in enumerate(cells) if saved and (found := saved.load(cell))}
-    result, waiting = Sweep(question, cells, answers), [n for n in range(len(cells)) if n not in answers]
-    pieces, due = [functools.partial(_answer, cells[number], allowed) for number in waiting], 0.0
-    with contextlib.closing(side_by_side(pieces, jobs, scheduler)) as finishing:
-        for index, answer in finishing:
-            number = waiting[index]
-            answers[number] = _crashed(answer) if isinstance(answer, Exception) else answer
+    result, running = Sweep(question, cells.axes, {}), dict[int, Cell]()
+
+    def pieces() -> Iterator[Piece[Answer]]:
+        for number, cell in enumerate(cells):
+            if saved and (found := saved.load(cell)):
+                result._done[number] = cell, found
+            else:
+                running[number] = cell
+                yield number, functools.partial(_answer, cell, allowed)
+
+    due = 0.0
+    with contextlib.closing(side_by_side(pieces(), jobs, scheduler)) as finishing:
+        for number, answer in finishing:
+            result._done[number] = (
+                running.pop(number),
+                _crashed(answer) if isinstance(answer, Exception) else answer,
+            )
             if saved:
-                saved.save(cells[number], answers[number])
+                saved.save(*result._done[number])
             if csv is not None and (began := time.monotonic()) >= due:
                 files.write_text(csv, result.to_csv())
                 due = began + _REWRITING_SHARE * (time.monotonic() - began) * (len(cells) > 1000)
             if progress:
-                progress(f"{len(answers)} of {len(cells)} cells")
+                progress(f"{len(result._done):,} of {len(cells):,} cells")
     if csv is not None:
         files.write_text(csv, result.to_csv())
     return result

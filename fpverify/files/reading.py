@@ -1,36 +1,31 @@
-"""Reading text and JSON as people save them, and writing files whole or not at all."""
+"""Reading text and JSON as people save them."""
 
 import codecs
 import json
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from fpverify import limits
 from fpverify.errors import InputError, printable, quote
-
-PathLike = str | os.PathLike[str]
+from fpverify.files.guard import PathLike, note_input
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
-def real(path: PathLike) -> Path:
-    """With links followed, since other files are found from where a file really is."""
-    return Path(os.path.realpath(path))
-
-
 def read_text(path: PathLike) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte-order mark."""
     name = printable(str(path))
+    note_input(path)
     try:
         with open(path, "rb") as file:
             too_large = os.fstat(file.fileno()).st_size > limits.FILE_BYTES
             data = b"" if too_large else b"".join(_chunks(file))
-    except OSError as error:
-        raise InputError(f"{name}: cannot read the file: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot read the file: {getattr(error, 'strerror', error)}") from None
     if too_large or len(data) > limits.FILE_BYTES:
         raise InputError(f"{name}: the file is larger than the limit of {limits.FILE_BYTES >> 20} MiB")
     encoding = json.detect_encoding(data)
@@ -48,6 +43,21 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
         if not (chunk := file.read(2**20)):
             return
         yield chunk
+
+
+def _finite(text: str) -> float:
+    """A numeral past float64 stays finite, so that it is reported like any other that rounds to an infinity."""
+    number = float(text)
+    return math.copysign(limits.LARGEST_NUMBER, number) if math.isinf(number) else number
+
+
+def _complaint(error: json.JSONDecodeError, unclosed: bool) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "it has a comment, which JSON does not allow; remove it"
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "it has a trailing comma, which JSON does not allow; remove it"
+    return error.msg + "; the file looks cut off" * unclosed
 
 
 def read_json(path: PathLike) -> Any:
@@ -71,12 +81,10 @@ def read_json(path: PathLike) -> Any:
         return result
 
     try:
-        data = json.loads(text, object_pairs_hook=build)
+        data = json.loads(text, object_pairs_hook=build, parse_float=_finite)
     except json.JSONDecodeError as error:
-        hint = "; the file looks cut off" if depth > 0 else ""
-        raise InputError(
-            f"{name}: line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}){hint}"
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{name}: {place}: not valid JSON ({_complaint(error, depth > 0)})") from None
     except ValueError:
         raise InputError(f"{name}: an integer has more digits than can be read") from None
     if duplicates:
@@ -98,59 +106,3 @@ def _place_of(target: object, data: object) -> str | None:
         if (rest := _place_of(target, child)) is not None:
             return step + rest
     return None
-
-
-def _require_writable(path: PathLike, in_use: Iterable[PathLike]) -> None:
-    """Fail before the work rather than after it, and never over a file that the same command uses."""
-    target, name = Path(path), printable(str(path))
-    if any(os.path.realpath(path) == os.path.realpath(other) for other in in_use):
-        raise InputError(f"{name}: cannot write the file: this command also uses it for something else")
-    if target.is_dir():
-        raise InputError(f"{name}: cannot write the file: it is a folder")
-    if not target.parent.is_dir():
-        raise InputError(f"{name}: cannot write the file: its folder does not exist")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise InputError(f"{name}: cannot write the file: permission denied")
-
-
-def require_all_writable(paths: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
-    """None stands for a file that was not asked for."""
-    in_use = [path for path in inputs if path is not None]
-    for path in paths:
-        if path is not None:
-            _require_writable(path, in_use)
-            in_use.append(path)
-
-
-def write_text(path: PathLike, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
-
-
-def write_bytes(path: PathLike, data: bytes) -> None:
-    """Replace the file in one step, so that an interruption leaves the old one."""
-    try:
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
-            return
-        target = real(path)
-        draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
-        try:
-            with open(draft, "xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{printable(str(path))}: cannot write the file: {error.strerror}") from None
-
-
-def json_text(data: dict[str, Any]) -> str:
-    """An object with one key to a line."""
-    lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in data.items())
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def write_json(path: PathLike, data: dict[str, Any]) -> None:
-    write_text(path, json_text(data))

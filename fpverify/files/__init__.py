@@ -1,0 +1,22 @@
+"""Reading text and JSON as people save them, and writing files whole or not at all."""
+
+from fpverify.files.guard import PathLike, guarded, note_input, real, require_all_writable, unguarded
+from fpverify.files.reading import read_json, read_text
+from fpverify.files.writing import json_text, make_folder, names_folder, write_bytes, write_json, write_text
+
+__all__ = [
+    "PathLike",
+    "guarded",
+    "json_text",
+    "make_folder",
+    "names_folder",
+    "note_input",
+    "read_json",
+    "read_text",
+    "real",
+    "require_all_writable",
+    "unguarded",
+    "write_bytes",
+    "write_json",
+    "write_text",
+]

@@ -1,0 +1,49 @@
+"""Work other than deciding whose cost the user's input sets, and which therefore runs under the limits too."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from fpverify import files
+from fpverify.claims.claim import Claim
+from fpverify.claims.evidence import Evidence
+from fpverify.claims.verdict import Verdict
+from fpverify.errors import LimitError
+from fpverify.runtime import jobs
+from fpverify.runtime.jobs import Channel
+from fpverify.runtime.supervisor import Limits, Progress, call
+
+T = TypeVar("T")
+
+_SMALL_FILE = 2**20
+"""Reading so many bytes takes less time and memory than starting a process."""
+
+
+def checked(
+    claim: Claim, verdict: str, evidence: Evidence, limits: Limits, progress: Progress | None = None
+) -> Verdict:
+    found = call(jobs.check, claim, verdict, evidence, limits=limits, progress=progress)
+    return jobs.with_models(found, claim)
+
+
+def first_fault(claims: Sequence[Claim], limits: Limits) -> tuple[int, str] | None:
+    """Before many claims are run: one that is bad input. Past the limits, each finds that out when it runs."""
+    if any(claim.target_is_given or claim.inputs is not None for claim in claims):
+        with contextlib.suppress(LimitError):
+            return call(jobs.first_fault, claims, limits=limits)
+    return None
+
+
+def _read(channel: Channel, reader: Callable[[files.PathLike], T], path: files.PathLike) -> T:
+    channel.report("reading the file")
+    return reader(path)
+
+
+def read_within(limits: Limits, reader: Callable[[files.PathLike], T], path: files.PathLike) -> T:
+    """`reader(path)`. The caller must note any further file that the reader opens."""
+    if not os.path.isfile(path) or os.path.getsize(path) <= _SMALL_FILE:
+        return reader(path)
+    files.note_input(path)
+    contents: T = call(_read, reader, path, limits=limits)
+    return contents

@@ -1,0 +1,38 @@
+"""A short run of the soundness campaign, and proof that the campaign can fail."""
+
+from collections import Counter
+
+import campaign
+import pytest
+from campaign import Trial, examine, too_few
+from helpers import decide
+
+from fpverify import Verdict
+from fpverify.checker import check
+
+PLAIN = [0, 3, 4, 5, 6, 7]
+"""One seed for each kind of question, which some engine decides at its first step."""
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_verdict_is_contradicted(seed):
+    assert examine(seed, seconds=0.1)[1] == []
+
+
+def test_the_campaign_reaches_verdicts_of_both_kinds():
+    found = [examine(seed, seconds=0.5) for seed in PLAIN]
+    counts = sum((counts for counts, _ in found), Counter())
+    assert [problem for _, problems in found for problem in problems] == []
+    assert too_few(counts, len(PLAIN)) == []
+
+
+def test_a_campaign_of_unknowns_fails(monkeypatch):
+    monkeypatch.setattr(campaign, "decide", lambda claim, *_: Verdict("unknown", claim))
+    assert too_few(examine(0)[0], 1)
+
+
+def test_a_false_proof_is_noticed(monkeypatch):
+    trials = (Trial(seed, basic=True) for seed in range(3, 200, 8))
+    trial = next(trial for trial in trials if decide(trial.claim, "enumeration").verdict == "refuted")
+    monkeypatch.setattr(check, "check", lambda claim, verdict, _: Verdict(verdict, claim))
+    assert any("it is proved, but" in text for text in trial.objections(Verdict("proved", trial.claim)))
