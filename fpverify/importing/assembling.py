@@ -10,7 +10,7 @@ import numpy as np
 from fpverify.arithmetic.arrays import Array
 from fpverify.arithmetic.formats import PRESETS, Arithmetic, overridden
 from fpverify.decoder import Decoder
-from fpverify.errors import InputError, WeightWarning, quote, suggest
+from fpverify.errors import InputError, WeightWarning, printable, quote, suggest
 from fpverify.model.file import read_model, warn_of_overflow
 from fpverify.model.tensors import compact
 from fpverify.model.writing import VERSION
@@ -84,6 +84,24 @@ class Tokens:
 
 def _keys(*values: Any) -> dict[str, Any]:
     return dict(zip(("alphabet", "special", "accept", "start", "separator"), values))
+
+
+def reason(error: Exception) -> str:
+    """Another library's failure, in one line."""
+    return printable(str(error).strip().partition("\n")[0] or type(error).__name__)
+
+
+def preset_for(dtypes: set[str], arithmetic: Mapping[str, str]) -> str:
+    """The preset that follows a source with these dtypes. If there is none, the caller must have chosen."""
+    presets = [f"torch-{dtype}" for dtype in sorted(dtypes)]
+    if len(presets) == 1 and presets[0] in PRESETS:
+        return presets[0]
+    if arithmetic.get("like") or arithmetic.get("format"):
+        return "torch-float32"
+    raise InputError(
+        f"the dtype is {printable(' and '.join(sorted(dtypes)))}, but a preset follows only one of float32, "
+        "bfloat16 and float16; choose the arithmetic, for example with like set to torch-float32"
+    )
 
 
 def assemble(
