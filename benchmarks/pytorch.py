@@ -5,6 +5,7 @@ Usage: python benchmarks/pytorch.py presets|distilgpt2
 Needs the `torch` extra, and `hub` for distilgpt2. Exits 1 if a check of distilgpt2 fails.
 """
 
+import copy
 import json
 import resource
 import subprocess
@@ -21,6 +22,8 @@ from fpverify.simulator.batch import Batch
 from fpverify.simulator.trunk import Trunk, simulator
 
 TRAINED = Path(__file__).parents[1] / "tests" / "data" / "trained"
+LENGTH = 700
+NAMES = {"alphabet": "a,b", "special": "<sep>,<eos>", "accept": "<eos>"}
 NAME = "distilbert/distilgpt2"
 PROMPTS = [
     "The capital of France is",
@@ -46,46 +49,100 @@ PROMPTS = [
 ]
 
 
-def decoders():
-    """The trained ones, which have no norms, and random encoders with LayerNorm and GELU."""
+def own_pass(decoder):
+    """fpverify's own TorchDecoder, which calls PyTorch's kernels in the order of our forward pass."""
+    from fpverify.simulator.pytorch import TorchDecoder
+
+    return decoder, lambda model, tokens: TorchDecoder(model).logits(tokens)
+
+
+def cast(module, model):
+    import torch
+
+    return copy.deepcopy(module).to(getattr(torch, str(model.arithmetic.format))).eval()
+
+
+def encoder(seed):
+    """A random nn.TransformerEncoder with LayerNorm and GELU, and the logits of those modules."""
     import torch
     from torch import nn
 
-    yield from (fpverify.Decoder.load(path) for path in sorted(TRAINED.glob("*-?x?.json")))
-    for seed in range(4):
-        torch.manual_seed(seed)
-        layer = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", norm_first=seed % 2 == 1)
-        modules = (
-            nn.TransformerEncoder(layer, 2, enable_nested_tensor=False),
-            nn.Embedding(4, 16),
-            nn.Linear(16, 4),
-        )
-        yield fpverify.from_torch(*modules, alphabet="a,b", special="<sep>,<eos>", accept="<eos>")
+    torch.manual_seed(seed)
+    layer = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", norm_first=seed % 2 == 1)
+    modules = (
+        nn.TransformerEncoder(layer, 2, enable_nested_tensor=False),
+        nn.Embedding(4, 16),
+        nn.Linear(16, 4),
+    )
+
+    def logits(model, tokens):
+        body, embedding, head = (cast(module, model) for module in modules)
+        x = embedding(torch.tensor(tokens))
+        mask = nn.Transformer.generate_square_subsequent_mask(len(tokens), dtype=x.dtype)
+        return head(body(x, mask=mask)).double().numpy()
+
+    return fpverify.from_torch(*modules, **NAMES), logits
+
+
+def gpt2(seed, activation):
+    """A random GPT-2, and the logits that transformers gives for it."""
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    sizes = {"vocab_size": 4, "n_positions": LENGTH, "n_embd": 16, "n_layer": 2, "n_head": 2}
+    # With the default range of 0.02 the layers would add almost nothing to the embedding.
+    config = transformers.GPT2Config(
+        **sizes, initializer_range=0.2, activation_function=activation, bos_token_id=2, eos_token_id=3
+    )
+    module = transformers.GPT2LMHeadModel(config)
+
+    def logits(model, tokens):
+        return cast(module, model)(torch.tensor(tokens[None])).logits[0].double().numpy()
+
+    with tempfile.TemporaryDirectory() as folder:
+        module.save_pretrained(folder)
+        return fpverify.from_pretrained(folder, **NAMES), logits
+
+
+def agreement(pairs, settings):
+    """For each kernel, the shares of prefixes with the same next token and with the same bits in all logits."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    matches = []
+    for number, (decoder, their_logits) in enumerate(pairs):
+        model = decoder.with_arithmetic(**settings)._model
+        tokens = np.random.default_rng(number).integers(3, size=LENGTH)
+        ours = Batch.along(Trunk(simulator(model), tokens), np.arange(1, LENGTH + 1)).logits()
+        row = []
+        for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH):
+            with sdpa_kernel(kernel), torch.no_grad():
+                theirs = their_logits(model, tokens)
+            row += [ours.argmax(axis=1) == theirs.argmax(axis=1), (ours == theirs).all(axis=1)]
+        matches.append(row)
+    return np.mean(matches, axis=(0, 2))
 
 
 def presets():
-    """The next token after every prefix of one random sequence of 700 tokens for each decoder."""
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    from fpverify.simulator.pytorch import TorchDecoder
-
-    kernels, models = (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH), list(decoders())
-    print(
-        "| arithmetic | default kernel: token | all logits | math kernel: token | all logits |\n|---|---|---|---|---|"
-    )
-    for settings in [*({"like": name} for name in PRESETS), {"like": "torch-float32", "format": "bfloat16"}]:
-        matches = []
-        for number, decoder in enumerate(models):
-            model = decoder.with_arithmetic(**settings)._model
-            tokens = np.random.default_rng(number).integers(3, size=700)
-            ours, row = Batch.along(Trunk(simulator(model), tokens), np.arange(1, 701)).logits(), []
-            for kernel in kernels:
-                with sdpa_kernel(kernel):
-                    theirs = TorchDecoder(model).logits(tokens)
-                row += [ours.argmax(axis=1) == theirs.argmax(axis=1), (ours == theirs).all(axis=1)]
-            matches.append(row)
-        shares = " | ".join(f"{share:.2%}" for share in np.mean(matches, axis=(0, 2)))
-        print(f"| {' '.join(settings.values())} | {shares} |", flush=True)
+    """A table for each kind of model, from every prefix of one random sequence for each decoder."""
+    encoders = [encoder(seed) for seed in range(4)]
+    trained = [fpverify.Decoder.load(path) for path in sorted(TRAINED.glob("*-?x?.json"))]
+    imported = [decoder for decoder, _ in encoders]
+    kinds = {
+        "transformers' GPT-2": [gpt2(seed, "gelu_new") for seed in range(4)],
+        "transformers' GPT-2 with gelu_pytorch_tanh": [gpt2(seed, "gelu_pytorch_tanh") for seed in range(4)],
+        "torch.nn.TransformerEncoder": encoders,
+        "fpverify's own TorchDecoder": [own_pass(decoder) for decoder in trained + imported],
+    }
+    arithmetics = [*({"like": name} for name in PRESETS), {"like": "torch-float32", "format": "bfloat16"}]
+    for kind, pairs in kinds.items():
+        print(f"\nAgainst {kind}, {len(pairs) * LENGTH:,} cases:\n")
+        print("| arithmetic | default kernel: token | all logits | math kernel: token | all logits |")
+        print("|---|---|---|---|---|")
+        for settings in arithmetics:
+            shares = " | ".join(f"{share:.2%}" for share in agreement(pairs, settings))
+            print(f"| {' '.join(settings.values())} | {shares} |", flush=True)
 
 
 def command(*arguments):
