@@ -164,3 +164,8 @@ def modern_model(seed, *arguments, **keywords):
 
 def model_of(data, **arithmetic):
     return read_model(data | {"arithmetic": data["arithmetic"] | arithmetic})
+
+
+def first_that_fits(attempt, seed):
+    """Calls `attempt` on seeds of one residue class until one stays within the method's limits, and returns true."""
+    assert any(attempt(seed + 1200 * retry) for retry in range(12)), "no decoder was within the limits"

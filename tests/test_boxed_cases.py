@@ -4,7 +4,17 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import HERE, decide, finished, model_of, modern_model, one_head, random_model, random_words
+from helpers import (
+    HERE,
+    decide,
+    finished,
+    first_that_fits,
+    model_of,
+    modern_model,
+    one_head,
+    random_model,
+    random_words,
+)
 from reference import ROUNDINGS
 
 import fpverify
@@ -84,21 +94,26 @@ def test_sums_hold_every_sequence(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_vector_is_in_a_box_of_its_edge(seed):
-    model, random = two_layers(seed), np.random.default_rng(seed)
-    forward, words = simulator(model), count_and_first_run(model.letters, 0, 2) if seed % 2 else None
-    words = dfa.everything(model.letters) if words is None or model.letters > 2 else words
-    inputs = Inputs.of(model, model.alphabet, words, [], 2**12)
-    try:
-        edge, boxes = finished(
-            first_layer_boxes(forward, Walk(BoxForward(model), inputs.automaton, 2**19), inputs)
-        )
-    except (EvidenceError, LimitError) as error:
-        pytest.skip(str(error))
-    for word in random_words(random, model.letters, 6):
-        tokens = np.array([*model.opening, *word, *model.closing])
-        vectors = Trunk(forward, tokens).last_inputs(np.arange(len(tokens)))
-        for taken, x in zip(edges_of(inputs.automaton, np.minimum(tokens, model.letters)), vectors):
-            assert within(point(x), boxes[edge == taken]).all(axis=1).any()
+
+    def attempt(seed):
+        model, random = two_layers(seed), np.random.default_rng(seed)
+        forward, words = simulator(model), count_and_first_run(model.letters, 0, 2) if seed % 2 else None
+        words = dfa.everything(model.letters) if words is None or model.letters > 2 else words
+        inputs = Inputs.of(model, model.alphabet, words, [], 2**12)
+        try:
+            edge, boxes = finished(
+                first_layer_boxes(forward, Walk(BoxForward(model), inputs.automaton, 2**19), inputs)
+            )
+        except (EvidenceError, LimitError):
+            return False
+        for word in random_words(random, model.letters, 6):
+            tokens = np.array([*model.opening, *word, *model.closing])
+            vectors = Trunk(forward, tokens).last_inputs(np.arange(len(tokens)))
+            for taken, x in zip(edges_of(inputs.automaton, np.minimum(tokens, model.letters)), vectors):
+                assert within(point(x), boxes[edge == taken]).all(axis=1).any()
+        return True
+
+    first_that_fits(attempt, seed)
 
 
 def attentive(seed, **more):
@@ -205,15 +220,20 @@ def test_ratios_shrink_a_box_to_the_cone():
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
     monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**22)
     monkeypatch.setattr("fpverify.checker.boxed_cases._MOST_BOXES", 2**12)
-    model, random = two_layers(seed), np.random.default_rng(seed)
-    (word,), names = random_words(random, model.letters, 1, 12), list(model.vocabulary)
-    claim = Claim("collapse", model, inputs="".join(model.alphabet[c] for c in word) if seed % 2 else None)
-    ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
-    tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
-    with pytest.raises((EvidenceError, LimitError)) as raised:
-        audit_cases(claim, claim.classes, Cases(len(word), None, [[0] * model.letters], tokens))
-    if "leaves the token open" not in str(raised.value):
-        pytest.skip(str(raised.value))
+
+    def attempt(seed):
+        model, random = two_layers(seed), np.random.default_rng(seed)
+        (word,), names = random_words(random, model.letters, 1, 12), list(model.vocabulary)
+        claim = Claim(
+            "collapse", model, inputs="".join(model.alphabet[c] for c in word) if seed % 2 else None
+        )
+        ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
+        tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
+        with pytest.raises((EvidenceError, LimitError)) as raised:
+            audit_cases(claim, claim.classes, Cases(len(word), None, [[0] * model.letters], tokens))
+        return "leaves the token open" in str(raised.value)
+
+    first_that_fits(attempt, seed)
 
 
 def starts_with_a(scale=1, **arithmetic):

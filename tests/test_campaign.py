@@ -10,8 +10,8 @@ from helpers import decide
 from fpverify import Verdict
 from fpverify.checker import check
 
-PLAIN = [0, 3, 4, 5, 6, 7]
-"""One seed for each kind of question, which some engine decides at its first step."""
+PLAIN = [0, 2, 9, 11, 12, 14]
+"""Seeds that some engine decides within its first few steps."""
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -6,7 +6,18 @@ import math
 
 import numpy as np
 import pytest
-from helpers import DATA, HERE, decide, finished, model_of, modern_model, one_head, random_model, random_words
+from helpers import (
+    DATA,
+    HERE,
+    decide,
+    finished,
+    first_that_fits,
+    model_of,
+    modern_model,
+    one_head,
+    random_model,
+    random_words,
+)
 from reference import ROUNDINGS
 
 import fpverify
@@ -92,44 +103,59 @@ def test_extremes_hold_every_reachable_sum(seed):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
-    model, random = two_layers(seed), np.random.default_rng(seed)
-    forward = simulator(model)
-    counted = dfa.lengths(model.letters, 2, None)
-    inputs = Inputs.of(model, model.alphabet, counted.labelled(counted.label * 0), [], 2**10)
-    try:
-        found = finished(edge_results(forward, inputs, 4, math.inf, 2**15))
-    except LimitError:
-        pytest.skip("too many states")
-    automaton, extremes = inputs.automaton, Extremes(forward)
-    heads = [Head(extremes, BoxForward(model), h, automaton, found) for h in range(model.layers[1].heads)]
-    number = {(state, column): edge for edge, (state, column, _) in enumerate(zip(*automaton.edges()))}
-    for word in random_words(random, model.letters):
-        tokens = np.array([*model.opening, *word, *model.closing])
-        x, state = Trunk(forward, tokens).last_inputs(np.arange(len(tokens))), automaton.starts[0]
-        for i, column in enumerate(np.minimum(tokens, model.letters)):
-            edge, state = number[state, column], automaton.next[state, column]
-            (rows,) = np.nonzero((found.edge == edge) & same(found.vectors, x[i]).all(axis=1))
-            assert found.timely[rows].any() if i >= 3 else len(rows)
-        seen = (forward.queries(1, x[-1]), forward.keys(1, x), forward.values(1, x), np.ones(len(x), bool))
-        for head, result in zip(heads, point(forward.attend(1, *seen).result)):
-            for some, groups in ((rows, 256), (np.flatnonzero(found.edge == edge), 2)):
-                assert within(result, head.results(edge, some, len(x), groups)).all(axis=1).any()
+
+    def attempt(seed):
+        model, random = two_layers(seed), np.random.default_rng(seed)
+        forward = simulator(model)
+        counted = dfa.lengths(model.letters, 2, None)
+        inputs = Inputs.of(model, model.alphabet, counted.labelled(counted.label * 0), [], 2**10)
+        try:
+            found = finished(edge_results(forward, inputs, 4, math.inf, 2**15))
+        except LimitError:
+            return False
+        automaton, extremes = inputs.automaton, Extremes(forward)
+        heads = [Head(extremes, BoxForward(model), h, automaton, found) for h in range(model.layers[1].heads)]
+        number = {(state, column): edge for edge, (state, column, _) in enumerate(zip(*automaton.edges()))}
+        for word in random_words(random, model.letters):
+            tokens = np.array([*model.opening, *word, *model.closing])
+            x, state = Trunk(forward, tokens).last_inputs(np.arange(len(tokens))), automaton.starts[0]
+            for i, column in enumerate(np.minimum(tokens, model.letters)):
+                edge, state = number[state, column], automaton.next[state, column]
+                (rows,) = np.nonzero((found.edge == edge) & same(found.vectors, x[i]).all(axis=1))
+                assert found.timely[rows].any() if i >= 3 else len(rows)
+            seen = (
+                forward.queries(1, x[-1]),
+                forward.keys(1, x),
+                forward.values(1, x),
+                np.ones(len(x), bool),
+            )
+            for head, result in zip(heads, point(forward.attend(1, *seen).result)):
+                for some, groups in ((rows, 256), (np.flatnonzero(found.edge == edge), 2)):
+                    assert within(result, head.results(edge, some, len(x), groups)).all(axis=1).any()
+        return True
+
+    first_that_fits(attempt, seed)
 
 
 @pytest.mark.parametrize("seed", range(30, 50))
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
     monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**14)
     monkeypatch.setattr("fpverify.checker.listed_cases._THOROUGHLY", (2**8, 2**10))
-    model, random = two_layers(seed), np.random.default_rng(seed)
-    claim, names = Claim("collapse", model), list(model.vocabulary)
-    for word in random_words(random, model.letters, 2):
-        ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
-        tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
-        with pytest.raises((EvidenceError, LimitError)) as raised:
-            audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
-        if raised.type is LimitError:
-            pytest.skip("too many states")
-        assert "leaves the token open" in str(raised.value)
+
+    def attempt(seed):
+        model, random = two_layers(seed), np.random.default_rng(seed)
+        claim, names = Claim("collapse", model), list(model.vocabulary)
+        for word in random_words(random, model.letters, 2):
+            ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
+            tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
+            with pytest.raises((EvidenceError, LimitError)) as raised:
+                audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
+            if raised.type is LimitError:
+                return False
+            assert "leaves the token open" in str(raised.value)
+        return True
+
+    first_that_fits(attempt, seed)
 
 
 @pytest.mark.parametrize("seed", range(30))

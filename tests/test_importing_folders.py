@@ -120,7 +120,6 @@ def test_attention_that_is_not_causal_is_refused(folder, saved, value):
         {"num_attention_heads": "2"},
         {"transformers_weights": "../model.safetensors"},
         {"transformers_weights": "adapter_model.bin"},
-        {"dtype": "float64"},
     ],
 )
 def test_a_key_that_cannot_be_followed_is_named(folder, change):
@@ -206,10 +205,11 @@ def test_the_arithmetic_follows_the_dtype_that_transformers_loads(folder, declar
     assert decoder.arithmetic == decoder.with_arithmetic(like=preset).arithmetic
 
 
-def test_a_dtype_without_a_preset_needs_a_choice(folder):
+def test_a_dtype_without_a_preset_gets_a_warning(folder):
     edit(folder / CONFIG, "dtype")
     add_tensors(folder, {"transformer.ln_f.bias": torch.zeros(8).half()})
-    assert_refused(folder, "float16 and float32")
+    with pytest.warns(fpverify.WeightWarning, match="float16 and float32"):
+        fpverify.from_pretrained(folder, **NAMES, compare=False)
     assert fpverify.from_pretrained(folder, **NAMES, like="torch-float32").gap < 1e-4
 
 

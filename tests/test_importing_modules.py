@@ -125,7 +125,6 @@ class Scaled(torch.Tensor):
         ),
         (lambda layer: layer.linear2.to("meta"), "linear2.weight is on the meta device"),
         (lambda layer: setattr(layer.self_attn, "batch_first", True), "batch_first"),
-        (lambda layer: layer.half(), "float16 and float32"),
     ],
 )
 def test_what_the_weights_do_not_describe_is_named(change, message):
@@ -169,9 +168,10 @@ def test_a_module_that_is_compiled_in_place_imports():
     assert fpverify.from_torch(*modules, **NAMES).to_json() == expected
 
 
-def test_float64_needs_a_choice_of_arithmetic():
+def test_float64_gets_a_warning_unless_the_arithmetic_is_chosen():
     modules = [module.double() for module in encoder()]
-    assert_refused(modules, "dtype is float64")
+    with pytest.warns(fpverify.WeightWarning, match="dtype is float64"):
+        assert fpverify.from_torch(*modules, **NAMES).arithmetic["format"] == "float32"
     assert fpverify.from_torch(*modules, **NAMES, like="torch-float32").gap < 1e-4
 
 

@@ -132,10 +132,10 @@ import os, signal, threading
 from fpverify.smt.solver import solve
 from fpverify.smt.text import Query
 signal.signal(signal.SIGINT, signal.default_int_handler)
-body = tuple(f"(declare-const {name} (_ BitVec 64))" for name in "xyz")
+body = tuple(f"(declare-const {name} (_ BitVec 64))" for name in "xy")
 threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
-    solve(Query("hard", (), body, "(distinct (bvudiv (bvudiv x y) z) (bvudiv (bvudiv x z) y))", "(distinct y z (_ bv0 64))"))
+    solve(Query("hard", (), body, "(distinct (bvmul (bvudiv x y) y) (bvsub x (bvurem x y)))"))
 except KeyboardInterrupt:
     print("heard")
 """

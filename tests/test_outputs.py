@@ -14,7 +14,13 @@ from helpers import DATA, HERE, example
 import fpverify
 from fpverify import files
 
-SUITE = '[[claim]]\nname = "c"\nmodel = "../stored.json"\nquestion = "recognizes"\ndfa = "../dfa.json"\nexpect = "refuted"\n'
+SUITE = """[[claim]]
+name = "c"
+model = "../stored.json"
+question = "recognizes"
+dfa = "../dfa.json"
+expect = "refuted"
+"""
 NAMES = "--alphabet a,b --special <sep>,<eos> --no-compare"
 
 
@@ -152,7 +158,8 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_the_next_write_removes_a_killed_writers_draft_but_not_a_living_ones(tmp_path):
-    program = "import os; from fpverify import files; os.fsync = lambda _: (print(flush=True), input()); files.write_text('m.json', 'first')"
+    program = "import os; from fpverify import files; os.fsync = lambda _: (print(flush=True), input())\n"
+    program += "files.write_text('m.json', 'first')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as writer:
         writer.stdout.readline()

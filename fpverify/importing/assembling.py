@@ -92,16 +92,18 @@ def reason(error: Exception) -> str:
 
 
 def preset_for(dtypes: set[str], arithmetic: Mapping[str, str]) -> str:
-    """The preset that follows a source with these dtypes. If there is none, the caller must have chosen."""
+    """The preset that follows a source with these dtypes. If there is none, float32 stands in, with a warning."""
     presets = [f"torch-{dtype}" for dtype in sorted(dtypes)]
     if len(presets) == 1 and presets[0] in PRESETS:
         return presets[0]
-    if arithmetic.get("like") or arithmetic.get("format"):
-        return "torch-float32"
-    raise InputError(
-        f"the dtype is {printable(' and '.join(sorted(dtypes)))}, but a preset follows only one of float32, "
-        "bfloat16 and float16; choose the arithmetic, for example with like set to torch-float32"
-    )
+    if not arithmetic.get("like") and not arithmetic.get("format"):
+        warnings.warn(
+            f"the dtype is {printable(' and '.join(sorted(dtypes)))}, which no preset follows, "
+            "so the arithmetic is torch-float32; set like or format to choose",
+            WeightWarning,
+            stacklevel=3,
+        )
+    return "torch-float32"
 
 
 def assemble(
