@@ -12,6 +12,8 @@ SIMULATED_POSITIONS = 2**23
 STEPS = 10**6
 REGEX_LENGTH = 100_000
 AUTOMATON_STATES = 100_000
+AUTOMATON_EDGES = 2**24
+"""Over a large alphabet, this is reached before any limit on states."""
 COLLAPSE_LETTERS = 2**14
 CELLS = 100_000
 DRAWN_STATES = 40

@@ -86,7 +86,7 @@ def enumeration(findings: Findings) -> Work:
         if last > done:
             if not at_once:
                 yield words / cost
-            yield from _up_to(findings, last, at_once)
+            yield from _up_to(findings, last, at_once or claim.model.letters > _FIRST_PASS)
             done, cost = last, words
         most *= 4
 

@@ -29,6 +29,8 @@ from fpverify.languages import dfa
 from fpverify.model.words import indices
 
 PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
+_PAIRED_LETTERS_A_SECOND = 400
+"""A proof of collapse looks at every pair of letters, in steps that cannot be interrupted."""
 _FOR_EVERY_LENGTH = ("saturation", "invariant", "automaton", "cases", "pumping", "families")
 
 
@@ -172,6 +174,8 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
             Task("smt", solving.unrolling(findings, 2.0), 2.0 + solver_delay, 2),
         ),
     ]
+    for _, task in table if claim.question == "collapse" else ():
+        task.clock += (claim.model.letters / _PAIRED_LETTERS_A_SECOND) ** 2 * (task.name in PROVERS)
     if engine == "auto" and identical(claim):
         findings.proved(Identity(), set())
     return [task for applies, task in table if applies and engine in ("auto", task.name)]

@@ -34,7 +34,7 @@ def _longest_useful(findings: Findings) -> int:
 def _scan(prober: Prober, letters: Array, suffixes: list[Array], loops: tuple[int, ...] = ()) -> float:
     """Try prefixes of a word, all of them if that is cheap, and give the least margin."""
     trunks, floor = prober.trunks(letters, loops), min(prober.findings.floor, len(letters))
-    cost = sum(memory.values.size for trunk in trunks for memory in trunk.memories[-1:])
+    cost = sum(memory.values.size for trunk in trunks for memory in trunk.memories[-1:]) + prober.letters
     count = int(np.clip(_WORK_PER_SCAN / (16 + cost) / sum(map(len, suffixes)), 24, 2**16))
     cuts = np.arange(1, len(letters) + 1)
     if count < len(cuts):

@@ -12,9 +12,13 @@ import numpy as np
 
 from fpverify.arithmetic.arrays import Array, RowIndex, distinct, pack, ranges
 from fpverify.errors import LimitError
+from fpverify.limits import AUTOMATON_EDGES
 
 NONE = -1
 """A missing edge or label."""
+
+_USUAL_COLUMNS = 32
+"""A limit on states also limits edges, at this many for each state allowed."""
 
 Step = Callable[[Array, Array, Array], Array]
 """(states, columns, registers) to the registers after those edges."""
@@ -68,6 +72,7 @@ def explore(
     Without `edges`, the result has no columns, which saves most of the memory.
     """
     starts = base.starts if starts is None else starts
+    limit = min(limit, max(_USUAL_COLUMNS * limit, AUTOMATON_EDGES) // base.next.shape[1])
     index = RowIndex(1 + initial.shape[-1])
     new_starts = index.add(pack(starts, np.broadcast_to(initial, (len(starts), initial.shape[-1]))))
     blocks, done = [np.empty((0, base.next.shape[1] * edges), np.int32)], 0

@@ -58,7 +58,9 @@ def everything(letters: int, label: int = 1) -> Automaton:
 
 def last_letter(letters: int) -> Automaton:
     """Labels each non-empty word with its last letter."""
-    return Automaton.of([list(range(1, letters + 1))] * (letters + 1), range(NONE, letters))
+    if letters**2 > limits.AUTOMATON_EDGES:
+        raise LimitError(f"it needs an edge for each pair of the {letters:,} letters")
+    return Automaton.of(np.tile(np.arange(1, letters + 1), (letters + 1, 1)), range(NONE, letters))
 
 
 def lengths(letters: int, first: int, last: int | None) -> Automaton:
