@@ -191,3 +191,9 @@ def test_no_engine_is_started_for_an_answer_that_none_can_give(engine):
     findings = Findings(Claim("collapse", model_of(example("contains-a"), softmax="online")))
     assert portfolio.tasks(findings, engine) == []
     assert "it does not handle the online softmax" in findings.limits.values()
+
+
+def test_the_solver_says_at_once_which_sums_it_cannot_take():
+    findings = Findings(Claim("collapse", model_of(example("contains-a"), sum="pairwise")))
+    assert portfolio.tasks(findings, "smt") == []
+    assert "needs sequential sums" in findings.limits["smt"]

@@ -121,6 +121,10 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
         return [task for applies, task in table if applies and task.name in wanted]
     if engine == "smt":
+        if findings.seeks_bound and not steppable:
+            findings.limits["smt"] = (
+                "at every length, it needs sequential sums and a constant number of steps"
+            )
         result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
         if steppable and claim.up_to is None:
             result.append(Task("invariant", invariants(findings, solver=True)))
