@@ -16,9 +16,10 @@ import numpy as np
 import plain
 
 import fpverify
-from fpverify.checker import folds
-from fpverify.checker.exploration import explore_outputs
-from fpverify.claims.claim import Claim
+from fpverify.search.elaborate import automata
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE
+from fpverify.trusted.kernel.induction import by_automaton
 
 
 def timed(work, *arguments):
@@ -76,7 +77,7 @@ def memory():
 
 def automaton():
     """States of the largest fold, over the time and the peak memory of the whole exploration."""
-    sizes, explore = [], folds.explore
+    sizes, explore = [], automata.explore
 
     def counting(*arguments):
         found = explore(*arguments)
@@ -84,10 +85,10 @@ def automaton():
         return found
 
     def exploration(seed):
-        claim = Claim("collapse", fpverify.Decoder.from_json(plain.random_decoder(seed, 1, 4, "e4m3"))._model)
-        explore_outputs(claim, claim.classes, None, 2**24)
+        claim = Claim(COLLAPSE, fpverify.Decoder.from_json(plain.random_decoder(seed, 1, 4, "e4m3"))._model)
+        by_automaton(claim, None, automata.Explorer(2**24))
 
-    folds.explore = counting
+    automata.explore = counting
     for seed in range(3):
         sizes.clear()
         seconds, peak = timed(exploration, seed)[1], peak_bytes(exploration, seed)

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import fpverify
-from fpverify.arithmetic.formats import PRESETS
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.trunk import Trunk, simulator
+from fpverify.trusted.arithmetic.formats import PRESETS
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.trunk import Trunk, simulator
 
 TRAINED = Path(__file__).parents[1] / "tests" / "data" / "trained"
 LENGTH = 700
@@ -51,7 +51,7 @@ PROMPTS = [
 
 def own_pass(decoder):
     """fpverify's own TorchDecoder, which calls PyTorch's kernels in the order of our forward pass."""
-    from fpverify.simulator.pytorch import TorchDecoder
+    from fpverify.search.explain.pytorch import TorchDecoder
 
     return decoder, lambda model, tokens: TorchDecoder(model).logits(tokens)
 

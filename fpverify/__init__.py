@@ -8,7 +8,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fpverify.api import (
+    from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
+    from fpverify.forms.verdict import Family, Verdict
+    from fpverify.interface.api import (
         Check,
         Run,
         assumption,
@@ -20,19 +22,17 @@ if TYPE_CHECKING:
         recognizes,
         run,
     )
-    from fpverify.building import Built, build
-    from fpverify.claims.verdict import Family, Verdict
-    from fpverify.decoder import Decoder, examples
-    from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
-    from fpverify.importing.encoder import from_torch
-    from fpverify.importing.gpt2 import from_pretrained
-    from fpverify.model.words import Word
-    from fpverify.pictures.plots import plot_denominators, plot_dfa, plot_margin, plot_sweep
-    from fpverify.reports.pages import write_report
-    from fpverify.suites.results import Report
-    from fpverify.suites.running import prove
-    from fpverify.sweeps.results import Sweep
-    from fpverify.sweeps.running import sweep
+    from fpverify.interface.building import Built, build
+    from fpverify.interface.decoder import Decoder, examples
+    from fpverify.interface.importing.encoder import from_torch
+    from fpverify.interface.importing.gpt2 import from_pretrained
+    from fpverify.interface.pictures.plots import plot_denominators, plot_dfa, plot_margin, plot_sweep
+    from fpverify.interface.reports.pages import write_report
+    from fpverify.interface.suites.results import Report
+    from fpverify.interface.suites.running import prove
+    from fpverify.interface.sweeps.results import Sweep
+    from fpverify.interface.sweeps.running import sweep
+    from fpverify.trusted.model.words import Word
 
 __all__ = [
     "Built",
@@ -71,17 +71,17 @@ __all__ = [
 
 _HOMES = (
     "errors",
-    "model.words",
-    "claims.verdict",
-    "decoder",
-    "api",
-    "building",
-    "suites.running",
-    "importing.encoder",
-    "importing.gpt2",
-    "sweeps.running",
-    "pictures.plots",
-    "reports.pages",
+    "trusted.model.words",
+    "forms.verdict",
+    "interface.decoder",
+    "interface.api",
+    "interface.building",
+    "interface.suites.running",
+    "interface.importing.encoder",
+    "interface.importing.gpt2",
+    "interface.sweeps.running",
+    "interface.pictures.plots",
+    "interface.reports.pages",
 )
 
 

@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     try:
-        from fpverify import cli
+        from fpverify.interface import cli
 
         cli.main()
     except KeyboardInterrupt:

@@ -21,6 +21,10 @@ class EvidenceError(Exception):
     """The checker does not accept a piece of evidence. The message says which step fails."""
 
 
+class ContradictionError(EvidenceError):
+    """The evidence is in order, but allows something that the claim rules out."""
+
+
 class WeightWarning(UserWarning):
     """A finite weight is too large for the format in use."""
 

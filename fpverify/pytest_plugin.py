@@ -11,7 +11,7 @@ from fpverify.errors import InputError, printable
 from fpverify.files import read_text
 
 if TYPE_CHECKING:
-    from fpverify.suites.file import Task
+    from fpverify.interface.suites.file import Task
 
 _CLAIM_TABLE = re.compile(r"^\s*\[\[\s*claims?\s*\]\]", re.MULTILINE)
 _OUR_VALUE = re.compile(
@@ -40,7 +40,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "SuiteFile
 
 class SuiteFile(pytest.File):
     def collect(self) -> Iterator["ClaimItem"]:
-        from fpverify.suites.file import read_suite
+        from fpverify.interface.suites.file import read_suite
 
         try:
             tasks = read_suite(self.path)
@@ -58,7 +58,7 @@ class ClaimItem(pytest.Item):
         self.task = task
 
     def runtest(self) -> None:
-        from fpverify.suites.running import run_task
+        from fpverify.interface.suites.running import run_task
 
         cache = getattr(self.config, "cache", None)
         outcome = run_task(self.task, cache.mkdir("fpverify") if cache else None)

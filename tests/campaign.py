@@ -22,14 +22,15 @@ from helpers import HERE, decide, model_of, modern_model, random_model
 from reference import ROUNDINGS, Reference
 
 import fpverify
-from fpverify.checker.audit import names
-from fpverify.claims.claim import Claim
-from fpverify.claims.emptiness import require_words
-from fpverify.engines.planning import NAMES
-from fpverify.languages.dfa import Dfa
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.trace import non_finite_score
-from fpverify.simulator.trunk import Trunk, simulator
+from fpverify.runtime.emptiness import require_words
+from fpverify.search.engines.planning import NAMES
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE, LANGUAGE, named
+from fpverify.trusted.kernel.lemmas import names
+from fpverify.trusted.languages.dfa import Dfa
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.scores import non_finite_score
+from fpverify.trusted.simulator.trunk import Trunk, simulator
 
 QUESTIONS = [
     "collapse",
@@ -58,7 +59,7 @@ class Trial:
         if self.kind == "bounded":
             asked |= {"bound": int(random.integers(1, 4)), "up_to": 4}
         elif self.kind == "recognizes":
-            learnt = decide(Claim("language", model, **asked, up_to=3), "enumeration", 1)
+            learnt = decide(Claim(LANGUAGE, model, **asked, up_to=3), "enumeration", 1)
             regexes = ["(?!)", ".*", ".+", ".*a", ".{3,}", learnt.details.get("regex") or ""]
             asked["regex"] = max(regexes, key=lambda r: self.agreement(r, asked["steps"]))
         elif self.kind == "equivalent":
@@ -71,7 +72,7 @@ class Trial:
             asked["other"] = model_of(self.data[1])
         elif self.kind == "assumption":
             asked["over"] = "reachable"
-        self.claim = Claim("collapse" if self.kind == "bounded" else self.kind, model, **asked)
+        self.claim = Claim(COLLAPSE if self.kind == "bounded" else named(self.kind), model, **asked)
         try:
             require_words(self.claim)
         except fpverify.InputError:  # over one letter, some of those inputs are a few short words

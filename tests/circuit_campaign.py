@@ -13,8 +13,8 @@ from collections import Counter
 
 from reference import ROUNDINGS
 
-from fpverify.arithmetic.formats import Format
-from fpverify.smt import circuits, operands, trials
+from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.smt import circuits, operands, trials
 
 FORMATS = [Format(exponent, mantissa) for exponent in range(2, 9) for mantissa in range(2, 24)]
 

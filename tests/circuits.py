@@ -12,11 +12,11 @@ import numpy as np
 import z3
 from reference import fields, values_of
 
-from fpverify.arithmetic.formats import Arithmetic
-from fpverify.smt import text
-from fpverify.smt.script import Script
-from fpverify.smt.solver import Status, solve
-from fpverify.smt.terms import Terms
+from fpverify.trusted.arithmetic.formats import Arithmetic
+from fpverify.trusted.smt import text
+from fpverify.trusted.smt.script import Script
+from fpverify.trusted.smt.solver import Status, solve
+from fpverify.trusted.smt.terms import Terms
 
 GATES = {
     z3.Z3_OP_TRUE: lambda: -1,

@@ -1,6 +1,6 @@
 import pytest
 
-from fpverify.cli import execute
+from fpverify.interface.cli import execute
 
 collect_ignore = ["data"]
 

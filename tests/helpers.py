@@ -8,10 +8,10 @@ import numpy as np
 from reference import ROUNDINGS, fields
 
 import fpverify
-from fpverify.claims.emptiness import require_words
-from fpverify.engines.decision import Decision
-from fpverify.engines.findings import Findings
-from fpverify.model.file import read_model
+from fpverify.runtime.emptiness import require_words
+from fpverify.search.engines.decision import Decision
+from fpverify.search.engines.findings import Findings
+from fpverify.trusted.model.file import read_model
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
@@ -36,7 +36,7 @@ def decide(claim, engine="auto", seconds=60.0, polish=None, memory=2**27):
     require_words(claim := claim.validated())
     decision = Decision(Findings(claim, memory, time.monotonic() + seconds), engine, lambda _: None)
     decision.polish = decision.polish if polish is None else polish
-    return decision.decide(lane="second")
+    return fpverify.Verdict._of(decision.decide(role="second"))
 
 
 def finished(generator):

@@ -22,7 +22,7 @@ from helpers import HERE, ROOT, example, modern_model, rows
 
 import fpverify
 from fpverify import Decoder
-from fpverify.cli import commands, execute
+from fpverify.interface.cli import commands, execute
 
 OPERATORS = ("__add__", "__mul__", "__iter__", "__bool__", "_repr_html_")
 FACTS = ("verdict", "bound", "least", "shortest", "checked_up_to", "words", "outputs", "families", "dfa")
@@ -133,7 +133,7 @@ def parameters(function):
 def members(kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     found = dict.fromkeys(name for name in fields if not name.startswith("_"))
-    for name in vars(kind):
+    for name in (name for base in kind.__mro__ if "fpverify" in base.__module__ for name in vars(base)):
         if name in OPERATORS or not name.startswith("_"):
             member = getattr(kind, name)
             found[name] = parameters(member) if inspect.isfunction(member) else None

@@ -1,6 +1,7 @@
-"""Imports run one way, the checker needs no engine, and one module talks to Z3."""
+"""The trusted base stands alone, imports run one way, and one module talks to Z3."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -8,54 +9,89 @@ from helpers import DATA, ROOT
 
 import fpverify
 
+PACKAGE = ROOT / "fpverify"
+PLUMBING = ["errors", "limits", "files", "validation", "extras"]
 ORDER = [
-    ["errors", "limits", "files", "validation", "extras"],
-    ["arithmetic"],
-    ["model"],
-    ["simulator", "smt", "languages"],
-    ["claims"],
-    ["checker"],
-    ["engines"],
-    ["constructions"],
-    ["runtime", "decoder"],
-    ["api"],
-    ["building", "importing"],
-    ["suites", "sweeps"],
-    ["pictures"],
-    ["reports"],
-    ["catalogue", "cli", "__init__", "__main__", "pytest_plugin"],
+    PLUMBING,
+    ["trusted.arithmetic"],
+    ["trusted.model"],
+    ["trusted.simulator", "trusted.languages"],
+    ["trusted.claims"],
+    ["trusted.kernel", "trusted.smt", "trusted.cases"],
+    ["forms"],
+    ["search"],
+    ["runtime"],
+    ["interface", "__main__", "pytest_plugin", ""],
 ]
 RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}
 
 
-def imports():
-    """(file, the part of the package that it is in, a module that it imports)"""
-    for path in (ROOT / "fpverify").rglob("*.py"):
-        part = path.relative_to(ROOT / "fpverify").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((path, part, (base + alias.name).split(".")) for alias in node.names)
+def name_of(path):
+    return ".".join(part for part in path.relative_to(ROOT).with_suffix("").parts if part != "__init__")
+
+
+TREES = {name_of(path): ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py")}
+
+
+def imported(module):
+    """Every module that it imports, wherever it does."""
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                yield inner if inner in TREES else node.module
+
+
+def rank(module):
+    parts = module.split(".")[1:]
+    return 0 if parts == ["trusted"] else RANK[".".join(parts[: 1 + (parts[:1] == ["trusted"])])]
 
 
 def test_imports_run_one_way():
-    upward = [
-        (path.name, module)
-        for path, part, module in imports()
-        if module[0] == "fpverify" and RANK.get([*module, ""][1], len(ORDER) - 1) > RANK[part]
-    ]
-    assert upward == []
+    edges = [(module, other) for module in TREES for other in imported(module) if other in TREES]
+    assert [(module, other) for module, other in edges if rank(other) > rank(module)] == []
+
+
+def test_there_is_no_circle_of_imports():
+    """The package itself imports its public names only when they are used."""
+    graph = {module: set(imported(module)) & TREES.keys() for module in TREES if module != "fpverify"}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
+
+
+def test_the_trusted_base_imports_only_what_its_page_lists():
+    page = (ROOT / "docs" / "trust.md").read_text(encoding="utf-8")
+    base = {module for module in TREES if module.startswith("fpverify.trusted.")}
+    needed = base | {other for module in base for other in imported(module) if other in TREES}
+    parts = {module.split(".")[1 + (module in base)] for module in needed}
+    assert [part for part in parts if f"| `{part}" not in page and f", `{part}" not in page] == []
+    assert {module.split(".")[1] for module in needed - base} <= set(PLUMBING)
+
+
+def calls(module):
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Call):
+            yield node, getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+
+
+def test_only_the_trusted_base_makes_lemmas_and_decided_rulings():
+    outside = [module for module in TREES if not module.startswith("fpverify.trusted.")]
+    made = [(module, call, name) for module in outside for call, name in calls(module)]
+    assert [module for module, _, name in made if name in ("Lemma", "lemma")] == []
+    kinds = [call.args[0] for _, call, name in made if name in ("Ruling", "Verdict") and call.args]
+    assert {ast.literal_eval(kind) for kind in kinds} == {"unknown"}
+    changed = {key.arg for _, call, name in made if name in ("_with", "replace") for key in call.keywords}
+    assert changed.isdisjoint({"verdict", "subject"})
 
 
 def test_one_module_imports_z3():
-    assert {path.relative_to(ROOT).as_posix() for path, _, module in imports() if module[0] == "z3"} == {
-        "fpverify/smt/session.py"
-    }
+    assert {module for module in TREES if "z3" in imported(module)} == {"fpverify.trusted.smt.session"}
 
 
 def test_checking_certificates_loads_no_engine():
     program = (
-        "import sys; sys.modules['fpverify.engines'] = None; import fpverify\n"
+        "import sys; sys.modules['fpverify.search.engines'] = None; import fpverify\n"
         "assert sys.argv[1:] and all(fpverify.check(p, timeout=None, memory=None) for p in sys.argv[1:])"
     )
     subprocess.run([sys.executable, "-c", program, *(DATA / "certificates").glob("*.json")], check=True)

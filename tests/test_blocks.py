@@ -9,21 +9,22 @@ from test_simulator import FORMATS, assert_simulates
 
 import fpverify
 from fpverify import Decoder, InputError
-from fpverify.arithmetic import functions
-from fpverify.arithmetic.bounds import Bounds, box, point, within
-from fpverify.arithmetic.formats import Arithmetic, Format
-from fpverify.arithmetic.rounding import Rounder, all_values, from_bits
-from fpverify.checker.boxes import BoxForward
-from fpverify.checker.check import check
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Cases, Evidence, Exploration, Identity, Invariant, Saturation
 from fpverify.errors import EvidenceError
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.trunk import Trunk, simulator
-from fpverify.smt import text
-from fpverify.smt.relaxed import Relaxed
-from fpverify.smt.script import Script
-from fpverify.smt.solver import Status, solve
+from fpverify.search.elaborate.evidence import check
+from fpverify.trusted.arithmetic import functions
+from fpverify.trusted.arithmetic.bounds import Bounds, box, point, within
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
+from fpverify.trusted.arithmetic.rounding import Rounder, all_values, from_bits
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Cases, Evidence, Exploration, Identity, Invariant, Saturation
+from fpverify.trusted.claims.questions import COLLAPSE, EQUIVALENT, RECOGNIZES
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.trunk import Trunk, simulator
+from fpverify.trusted.smt import text
+from fpverify.trusted.smt.relaxed import Relaxed
+from fpverify.trusted.smt.script import Script
+from fpverify.trusted.smt.solver import Status, solve
 
 SINUSOIDAL = {"positions": {"type": "sinusoidal"}}
 NORM = {"type": "rms", "epsilon": 0.25}
@@ -206,7 +207,7 @@ def test_sinusoids_are_not_taken_to_repeat():
     assert [fpverify.run(Decoder.from_json(data), f"a^{n}").accepted for n in (70001, 70004)] == [
         np.sin(n) > 0 for n in (70001, 70004)
     ]
-    claim = Claim("collapse", model_of(data), bound=100)
+    claim = Claim(COLLAPSE, model_of(data), bound=100)
     for part in (Exploration(100, None), Saturation(100, [1, 50])):
         with pytest.raises(EvidenceError):
             check(claim, "proved", Evidence([part]))
@@ -215,7 +216,7 @@ def test_sinusoids_are_not_taken_to_repeat():
 
 def test_overflow_hides_even_sinusoids_at_every_length():
     data = one_head({"format": "e4m3", "rounding": "up"}, [0, 0, 0], [1, -1, 0], 2) | SINUSOIDAL
-    verdict = decide(Claim("collapse", model_of(data)), polish=0)
+    verdict = decide(Claim(COLLAPSE, model_of(data)), polish=0)
     assert (verdict.verdict, verdict.up_to) == ("proved", None)
 
 
@@ -229,7 +230,7 @@ def test_overflow_hides_even_sinusoids_at_every_length():
     ],
 )
 def test_a_method_refuses_the_online_softmax(part):
-    claim = Claim("recognizes", model_of(example("contains-a"), softmax="online"), regex=".*a.*")
+    claim = Claim(RECOGNIZES, model_of(example("contains-a"), softmax="online"), regex=".*a.*")
     with pytest.raises(EvidenceError, match="online softmax"):
         check(claim, "proved", Evidence([part]))
     assert isinstance(part, Cases) or "online softmax" in decide(claim, part.method).reason
@@ -255,11 +256,11 @@ def test_models_that_differ_in_a_block_are_not_identical(change):
 
     change(other := data())
     assert (
-        check(Claim("equivalent", model_of(data()), model_of(data())), "proved", Evidence([Identity()]))
+        check(Claim(EQUIVALENT, model_of(data()), model_of(data())), "proved", Evidence([Identity()]))
         is not None
     )
     with pytest.raises(EvidenceError):
-        check(Claim("equivalent", model_of(data()), model_of(other)), "proved", Evidence([Identity()]))
+        check(Claim(EQUIVALENT, model_of(data()), model_of(other)), "proved", Evidence([Identity()]))
 
 
 @pytest.mark.filterwarnings("ignore::fpverify.WeightWarning")

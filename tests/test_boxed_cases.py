@@ -18,24 +18,26 @@ from helpers import (
 from reference import ROUNDINGS
 
 import fpverify
-from fpverify.arithmetic.bounds import box, point, within
-from fpverify.arithmetic.formats import Arithmetic
-from fpverify.arithmetic.operations import Numbers
-from fpverify.arithmetic.rounding import all_values
-from fpverify.checker.boxed_cases import _Rest, first_layer_boxes, settle
-from fpverify.checker.boxes import BoxForward
-from fpverify.checker.cases import applies, audit_cases
-from fpverify.checker.inputs import Inputs
-from fpverify.checker.ratios import Ratios
-from fpverify.checker.walks import Items, Sums, Walk
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Cases
-from fpverify.engines.partitions import count_and_first_run
 from fpverify.errors import EvidenceError, LimitError
-from fpverify.languages import dfa
-from fpverify.languages.automaton import Automaton
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.trunk import Trunk, simulator
+from fpverify.search.elaborate.evidence import elaborate
+from fpverify.search.engines.partitions import count_and_first_run
+from fpverify.trusted.arithmetic.bounds import box, point, within
+from fpverify.trusted.arithmetic.formats import Arithmetic
+from fpverify.trusted.arithmetic.operations import Numbers
+from fpverify.trusted.arithmetic.rounding import all_values
+from fpverify.trusted.cases.boxed import _Rest, first_layer_boxes, settle
+from fpverify.trusted.cases.ratios import Ratios
+from fpverify.trusted.cases.rule import applies
+from fpverify.trusted.cases.walks import Items, Sums, Walk
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Cases
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.kernel.inputs import Inputs
+from fpverify.trusted.languages import dfa
+from fpverify.trusted.languages.automaton import Automaton
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.trunk import Trunk, simulator
 
 SYMMETRIC = ("nearest-even", "nearest-away", "zero")
 
@@ -50,7 +52,7 @@ def two_layers(seed):
             "rounding": rounding,
         }
         data |= {"positions": None} if isinstance(data.get("positions"), dict) else {}
-        if "inf" not in str(data) and applies(Claim("collapse", model := model_of(data))):
+        if "inf" not in str(data) and applies(Claim(COLLAPSE, model := model_of(data))):
             return model
 
 
@@ -148,8 +150,8 @@ def test_every_word_is_in_a_case_that_was_settled(positions, monkeypatch):
     def among(x, boxes):
         return within(point(x), boxes).all(axis=1).any()
 
-    monkeypatch.setattr("fpverify.checker.boxed_cases.Walk", RecordedWalk)
-    monkeypatch.setattr("fpverify.checker.boxed_cases._Rest", RecordedRest)
+    monkeypatch.setattr("fpverify.trusted.cases.boxed.Walk", RecordedWalk)
+    monkeypatch.setattr("fpverify.trusted.cases.boxed._Rest", RecordedRest)
     forward, inputs = simulator(model), Inputs.of(model, model.alphabet, dfa.everything(2), [], 2**12)
     finished(settle(forward, inputs, lambda _: np.ones(4, bool), 2**22))
     assert len(cases) > 2
@@ -218,19 +220,17 @@ def test_ratios_shrink_a_box_to_the_cone():
 
 @pytest.mark.parametrize("seed", range(20, 40))
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
-    monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**22)
-    monkeypatch.setattr("fpverify.checker.boxed_cases._MOST_BOXES", 2**12)
+    monkeypatch.setattr("fpverify.search.elaborate.evidence.MOST_STATES", 2**22)
+    monkeypatch.setattr("fpverify.trusted.cases.boxed._MOST_BOXES", 2**12)
 
     def attempt(seed):
         model, random = two_layers(seed), np.random.default_rng(seed)
         (word,), names = random_words(random, model.letters, 1, 12), list(model.vocabulary)
-        claim = Claim(
-            "collapse", model, inputs="".join(model.alphabet[c] for c in word) if seed % 2 else None
-        )
+        claim = Claim(COLLAPSE, model, inputs="".join(model.alphabet[c] for c in word) if seed % 2 else None)
         ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
         tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
         with pytest.raises((EvidenceError, LimitError)) as raised:
-            audit_cases(claim, claim.classes, Cases(len(word), None, [[0] * model.letters], tokens))
+            elaborate(claim, Cases(len(word), None, [[0] * model.letters], tokens))
         return "leaves the token open" in str(raised.value)
 
     first_that_fits(attempt, seed)
@@ -250,17 +250,17 @@ def starts_with_a(scale=1, **arithmetic):
 
 def test_a_decoder_is_proved_at_every_length_and_a_wrong_language_is_not():
     model = starts_with_a(format="e5m3")
-    verdict = decide(Claim("recognizes", model, regex="a.*"), "cases")
+    verdict = decide(Claim(RECOGNIZES, model, regex="a.*"), "cases")
     assert (verdict.verdict, verdict.up_to) == ("proved", None)
     assert [part.method for part in verdict._evidence.parts] == ["enumeration", "cases"]
     assert fpverify.check(verdict.certificate(), **HERE)
-    wrong = Claim("recognizes", model, regex="a.*|b{20}a")
+    wrong = Claim(RECOGNIZES, model, regex="a.*|b{20}a")
     with pytest.raises(EvidenceError, match="leaves the token open"):
-        audit_cases(wrong, wrong.classes, verdict._evidence.parts[1])
+        elaborate(wrong, verdict._evidence.parts[1])
 
 
 def test_a_few_short_inputs_are_proved_too():
-    verdict = decide(Claim("recognizes", starts_with_a(format="e5m3"), regex="a.*", inputs="ab|ba"), "cases")
+    verdict = decide(Claim(RECOGNIZES, starts_with_a(format="e5m3"), regex="a.*", inputs="ab|ba"), "cases")
     assert verdict.verdict == "proved"
     assert fpverify.check(verdict.certificate(), **HERE)
 
@@ -275,6 +275,6 @@ def test_a_few_short_inputs_are_proved_too():
     ],
 )
 def test_overflow_and_directed_rounding_are_refused(settings, reason):
-    claim = Claim("recognizes", starts_with_a(**settings), regex="a.*")
+    claim = Claim(RECOGNIZES, starts_with_a(**settings), regex="a.*")
     with pytest.raises(EvidenceError, match=reason):
-        audit_cases(claim, claim.classes, Cases(4, None, [[0, 0]], [list(claim.model.vocabulary)] * 2))
+        elaborate(claim, Cases(4, None, [[0, 0]], [list(claim.model.vocabulary)] * 2))

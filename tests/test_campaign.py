@@ -8,7 +8,7 @@ from campaign import Trial, examine, too_few
 from helpers import decide
 
 from fpverify import Verdict
-from fpverify.checker import check
+from fpverify.search.elaborate import evidence as check
 
 PLAIN = [0, 2, 9, 11, 12, 14]
 """Seeds that some engine decides within its first few steps."""

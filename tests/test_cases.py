@@ -21,23 +21,24 @@ from helpers import (
 from reference import ROUNDINGS
 
 import fpverify
-from fpverify.arithmetic.arrays import pack, same, unpack
-from fpverify.arithmetic.bounds import box, hull_by, point, within
-from fpverify.arithmetic.rounding import all_values
-from fpverify.checker.boxes import BoxForward
-from fpverify.checker.cases import audit_cases
-from fpverify.checker.extremes import Extremes
-from fpverify.checker.first_layer import edge_results
-from fpverify.checker.heads import Head
-from fpverify.checker.inputs import Inputs
-from fpverify.checker.listed_cases import _Rest
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Cases
 from fpverify.errors import EvidenceError, LimitError
-from fpverify.languages import dfa
-from fpverify.languages.automaton import explore
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.trunk import Trunk, simulator
+from fpverify.search.elaborate.evidence import elaborate
+from fpverify.trusted.arithmetic.arrays import pack, same, unpack
+from fpverify.trusted.arithmetic.bounds import box, hull_by, point, within
+from fpverify.trusted.arithmetic.rounding import all_values
+from fpverify.trusted.cases.extremes import Extremes
+from fpverify.trusted.cases.first_layer import edge_results
+from fpverify.trusted.cases.heads import Head
+from fpverify.trusted.cases.listed import _Rest
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Cases
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.kernel.inputs import Inputs
+from fpverify.trusted.languages import dfa
+from fpverify.trusted.languages.automaton import explore
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.trunk import Trunk, simulator
 
 SMALL = ("e2m2", "e3m2", "e2m3", "e3m2")
 
@@ -139,17 +140,17 @@ def test_every_vector_is_listed_and_every_head_is_within_its_cases(seed):
 
 @pytest.mark.parametrize("seed", range(30, 50))
 def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
-    monkeypatch.setattr("fpverify.checker.cases.MOST_STATES", 2**14)
-    monkeypatch.setattr("fpverify.checker.listed_cases._THOROUGHLY", (2**8, 2**10))
+    monkeypatch.setattr("fpverify.search.elaborate.evidence.MOST_STATES", 2**14)
+    monkeypatch.setattr("fpverify.trusted.cases.listed._THOROUGHLY", (2**8, 2**10))
 
     def attempt(seed):
         model, random = two_layers(seed), np.random.default_rng(seed)
-        claim, names = Claim("collapse", model), list(model.vocabulary)
+        claim, names = Claim(COLLAPSE, model), list(model.vocabulary)
         for word in random_words(random, model.letters, 2):
             ((token,),), _ = Batch.start(simulator(model)).extend(word[None]).generate(1)
             tokens = [[n for n in names if c != word[-1] or n != names[token]] for c in range(model.letters)]
             with pytest.raises((EvidenceError, LimitError)) as raised:
-                audit_cases(claim, claim.classes, Cases(len(word), len(word), [[0] * model.letters], tokens))
+                elaborate(claim, Cases(len(word), len(word), [[0] * model.letters], tokens))
             if raised.type is LimitError:
                 return False
             assert "leaves the token open" in str(raised.value)
@@ -187,22 +188,22 @@ def overflowing():
 
 def test_nan_in_the_second_layer_is_not_lost():
     model, part = overflowing(), Cases(0, None, [[0, 0]], [["<eos>"]] * 2)
-    clean, claim = Claim("collapse", model, inputs="a+"), Claim("collapse", model)
-    assert audit_cases(clean, clean.classes, part).observations == {(0, (("<eos>",),))}
+    clean, claim = Claim(COLLAPSE, model, inputs="a+"), Claim(COLLAPSE, model)
+    assert elaborate(clean, part)[0].observations == {(0, (("<eos>",),))}
     with pytest.raises(EvidenceError, match="leaves the token open"):
-        audit_cases(claim, claim.classes, part)
+        elaborate(claim, part)
 
 
 def test_several_steps_are_refused():
-    claim = Claim("collapse", overflowing(), inputs="a+", steps=2)
+    claim = Claim(COLLAPSE, overflowing(), inputs="a+", steps=2)
     with pytest.raises(EvidenceError, match="one step"):
-        audit_cases(claim, claim.classes, Cases(0, None, [[0, 0]], [["<eos>"]] * 2))
+        elaborate(claim, Cases(0, None, [[0, 0]], [["<eos>"]] * 2))
 
 
 @pytest.mark.slow
 def test_a_trained_decoder_is_right_at_every_length():
     model = fpverify.Decoder.load(DATA / "trained" / "starts-a-2x4.json", format="e4m3")._model
-    verdict = decide(Claim("recognizes", model, regex="a[ab]*"), "cases", 300)
+    verdict = decide(Claim(RECOGNIZES, model, regex="a[ab]*"), "cases", 300)
     assert (verdict.verdict, verdict.method, verdict.up_to) == ("proved", "cases", None)
     (part,) = verdict._evidence.parts
     for forged in (

@@ -8,8 +8,8 @@ from helpers import HERE, example
 
 import fpverify
 from fpverify import Decoder
-from fpverify.arithmetic.bounds import box
-from fpverify.checker import invariants
+from fpverify.search.elaborate import invariants
+from fpverify.trusted.arithmetic.bounds import box
 
 UP = {"rounding": "up"}
 ASKED = {

@@ -11,12 +11,13 @@ from helpers import HERE, decide, equal, model_of
 from reference import ROUNDINGS
 
 import fpverify
-from fpverify.arithmetic.formats import Format
-from fpverify.arithmetic.rounding import from_bits
-from fpverify.claims.claim import Claim
 from fpverify.errors import LimitError
-from fpverify.smt import circuits, gates, mpfr, operands, text, trials
-from fpverify.smt.solver import Status, solve
+from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.arithmetic.rounding import from_bits
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import ASSUMPTION, RECOGNIZES
+from fpverify.trusted.smt import circuits, gates, mpfr, operands, text, trials
+from fpverify.trusted.smt.solver import Status, solve
 
 E4M3 = Format(4, 3)
 
@@ -51,7 +52,7 @@ def tiny_query(name, attention):
 def test_a_conversion_that_z3_gets_wrong_proves_nothing(name, attention, engine):
     data = tiny_query(name, attention)
     assert not reference.Reference(data).scores_are_finite(("a",), 1)
-    assert decide(Claim("assumption", model_of(data), over="all"), engine).verdict == "refuted"
+    assert decide(Claim(ASSUMPTION, model_of(data), over="all"), engine).verdict == "refuted"
     forged = {"version": 1, "verdict": "proved", "model": data, "evidence": {}}
     assert not fpverify.check(forged | {"claim": {"question": "assumption", "over": "all"}}, **HERE)
 
@@ -60,7 +61,7 @@ def test_a_product_that_z3_gets_wrong_proves_nothing():
     data = {"version": 1, "alphabet": ["a"], "special": ["<eos>"], "accept": ["<eos>"], "layers": []}
     data |= {"embedding": [[{"min": 0.04, "max": 0.045}], [0]], "final_norm": {"type": "rms", "epsilon": 0}}
     data |= {"arithmetic": {"format": "e3m8"}, "unembedding": {"weight": [[0], [1]], "bias": [0.5, 0]}}
-    assert decide(Claim("recognizes", model_of(data), regex="aa", up_to=1), "smt").verdict == "refuted"
+    assert decide(Claim(RECOGNIZES, model_of(data), regex="aa", up_to=1), "smt").verdict == "refuted"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_another_z3_is_not_trusted_on_this_ones_record(untried, monkeypatch, par
 
 def test_without_a_circuit_the_answer_is_unknown(untried, monkeypatch):
     monkeypatch.setattr(trials, "computes", lambda *_: False)
-    verdict = decide(Claim("assumption", model_of(tiny_query("e4m3", "e3m2")), over="all"), "smt")
+    verdict = decide(Claim(ASSUMPTION, model_of(tiny_query("e4m3", "e3m2")), over="all"), "smt")
     assert verdict.verdict == "unknown"
     assert "no circuit that agrees with MPFR" in verdict.reason
 

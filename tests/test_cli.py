@@ -11,9 +11,12 @@ import pytest
 from helpers import example
 
 import fpverify
-from fpverify.engines import portfolio
 from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import Limits, call
+from fpverify.search.engines import portfolio
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import EQUIVALENT
+from fpverify.trusted.kernel.identity import by_identity
 
 ENDLESS = ["recognizes", "contains-a", "--regex", ".*a.*", "--engine", "enumeration"]
 
@@ -146,7 +149,8 @@ def test_a_crash_in_a_worker_is_an_internal_error(cli, monkeypatch):
 
 
 def test_evidence_that_fails_the_check_is_an_internal_error(monkeypatch):
-    monkeypatch.setattr(portfolio, "identical", lambda _: True)
+    another = Claim(EQUIVALENT, model := fpverify.Decoder.load("majority")._model, other=model)
+    monkeypatch.setattr(portfolio, "by_identity", lambda _, part: by_identity(another, part))
     with pytest.raises(fpverify.InternalError, match="rejects"):
         fpverify.equivalent("contains-a", other_format="bfloat16", timeout=None, memory=None)
 

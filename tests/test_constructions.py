@@ -7,7 +7,8 @@ from helpers import HERE, decide
 from reference import Reference
 
 import fpverify
-from fpverify.claims.claim import Claim
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import RECOGNIZES
 
 LANGUAGES = [
     ("ab", "aabaab", "finite"),
@@ -38,7 +39,7 @@ def test_a_built_decoder_has_the_papers_shape_and_the_language(alphabet, regex, 
         if set(word) <= set(alphabet):
             assert fpverify.run(built.decoder, word).accepted == bool(re.fullmatch(regex, word))
     assert fpverify.assumption(built.decoder, **HERE).verdict == "proved"
-    assert decide(Claim("recognizes", built.decoder._model, regex=regex)).verdict == "proved"
+    assert decide(Claim(RECOGNIZES, built.decoder._model, regex=regex)).verdict == "proved"
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ from helpers import HERE, ROOT, decide, model_of, one_head, random_model
 from reference import Reference
 
 import fpverify
-from fpverify import catalogue
-from fpverify.checker.unrolling import Unrolled
-from fpverify.claims.claim import Claim
 from fpverify.errors import EvidenceError
-from fpverify.model.words import spell
-from fpverify.smt import text
-from fpverify.smt.solver import discharge
+from fpverify.interface import catalogue
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.model.words import spell
+from fpverify.trusted.smt import text
+from fpverify.trusted.smt.solver import discharge
+from fpverify.trusted.smt.unrolling import Unrolled
 
 SMALL = ("e2m2", "e3m2", "e2m3", "e4m2", "e4m3", "e5m2")
 
@@ -32,8 +33,8 @@ def test_the_encoding_generates_what_the_reference_does(seed):
 
 
 def assert_encodes(data, seed):
-    claim, random = Claim("recognizes", model_of(data), regex="", steps=2), np.random.default_rng(seed)
-    unrolled = Unrolled(claim, claim.classes, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 6)
+    claim, random = Claim(RECOGNIZES, model_of(data), regex="", steps=2), np.random.default_rng(seed)
+    unrolled = Unrolled(claim, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 6)
     (word,), (decoding,) = unrolled.words, unrolled.decodings
     for length in (int(random.integers(3)), 3):
         letters = random.integers(claim.model.letters, size=3)
@@ -61,7 +62,7 @@ def test_bounded_verdicts_agree_with_enumeration(seed):
     truth = "proved" if all(len(some) == 1 for some in outputs.values()) else "refuted"
     for engine in ("smt", "enumeration"):
         assert (
-            decide(Claim("collapse", model_of(data), bound=bound, up_to=3, steps=steps), engine).verdict
+            decide(Claim(COLLAPSE, model_of(data), bound=bound, up_to=3, steps=steps), engine).verdict
             == truth
         )
 
@@ -69,7 +70,7 @@ def test_bounded_verdicts_agree_with_enumeration(seed):
 @pytest.mark.parametrize("bound", [2, 3])
 def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right(monkeypatch, bound):
     """The second layer's terms are exp(0.25) and its like, which the first bounds leave open."""
-    monkeypatch.setattr("fpverify.smt.values._VALUE_PAIRS", 0)
+    monkeypatch.setattr("fpverify.trusted.smt.values._VALUE_PAIRS", 0)
     data = one_head({"format": "e5m6"}, [0, 0, 0], [1, 0, 0], 0.44)
     data["layers"].append(data["layers"][0] | {"key": {"weight": [[0, 0, 1]]}})
     reference = Reference(data)
@@ -79,8 +80,8 @@ def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right(monkeypatch, b
         if reference.output(w) == ("<eos>",)
     ]
     for words, holds in ((accepted, True), (accepted[1:], False)):
-        claim = Claim("recognizes", model_of(data), words=tuple(words))
-        unrolled = Unrolled(claim, claim.classes, 0, bound)
+        claim = Claim(RECOGNIZES, model_of(data), words=tuple(words))
+        unrolled = Unrolled(claim, 0, bound)
         assert unrolled.forwards[0].ops.values.relaxed
         assert (unrolled.find({}) is None) == holds
 
@@ -100,7 +101,7 @@ def test_the_folder_holds_exactly_the_generated_files():
 @pytest.mark.parametrize(("name", "query", "status"), ENTRIES, ids=[name for name, _, _ in ENTRIES])
 def test_a_generated_file_is_current_and_gives_its_answer(name, query, status):
     source = (ROOT / "encodings" / name).read_text()
-    assert source == query.text(status), "run: python -m fpverify.catalogue encodings"
+    assert source == query.text(status), "run: python -m fpverify.interface.catalogue encodings"
     assert answer(source) == status
     if status == "unsat":
         discharge(query)

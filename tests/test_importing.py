@@ -14,12 +14,13 @@ from torch import nn
 
 import fpverify
 from fpverify import Decoder, InputError
-from fpverify.claims.claim import Claim
-from fpverify.engines import search
-from fpverify.engines.findings import Findings
-from fpverify.model.words import spell
-from fpverify.simulator.doubles import output_in_float64
-from fpverify.simulator.pytorch import TorchDecoder
+from fpverify.search.engines import search
+from fpverify.search.engines.findings import Findings
+from fpverify.search.explain.doubles import output_in_float64
+from fpverify.search.explain.pytorch import TorchDecoder
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import RECOGNIZES
+from fpverify.trusted.model.words import spell
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 
@@ -263,5 +264,5 @@ def test_replay_tells_whether_pytorch_fails_too(cli):
 
 def test_a_needle_away_from_the_end_is_found():
     model = Decoder.load(DATA / "trained" / "contains-a-2x8.json", format="bfloat16")._model
-    findings = Findings(Claim("recognizes", model, regex="[ab]*a[ab]*", up_to=236))
+    findings = Findings(Claim(RECOGNIZES, model, regex="[ab]*a[ab]*", up_to=236))
     assert any(findings.witness for _ in search.needles(findings))

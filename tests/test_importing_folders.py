@@ -14,7 +14,7 @@ from test_importing import NAMES, WORDS, gpt2, ids
 
 import fpverify
 from fpverify import InputError
-from fpverify.importing import config, keys
+from fpverify.interface.importing import config, keys
 
 CONFIG, GENERATION, WEIGHTS = "config.json", "generation_config.json", "model.safetensors"
 

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 
 import fpverify
 from fpverify import InputError
-from fpverify.importing import versions
+from fpverify.interface.importing import versions
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 

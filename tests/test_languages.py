@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fpverify import InputError
-from fpverify.languages import classes, dfa
-from fpverify.languages.automaton import Automaton
-from fpverify.languages.regex import compile_regex
-from fpverify.languages.to_regex import to_regex
-from fpverify.model.words import from_json, indices, parse, spell
+from fpverify.forms.to_regex import to_regex
+from fpverify.trusted.languages import classes, dfa
+from fpverify.trusted.languages.automaton import Automaton
+from fpverify.trusted.languages.regex import compile_regex
+from fpverify.trusted.model.words import from_json, indices, parse, spell
 
 WORDS = [w for n in range(6) for w in itertools.product(range(3), repeat=n)]
 

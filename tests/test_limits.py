@@ -14,11 +14,12 @@ import pytest
 from helpers import HERE, decide, example, model_of
 
 import fpverify
-from fpverify.claims.claim import Claim
-from fpverify.engines import decision, portfolio
-from fpverify.engines.findings import Findings
+from fpverify.interface.sweeps import cells, running
 from fpverify.runtime import supervisor
-from fpverify.sweeps import cells, running
+from fpverify.search.engines import decision, portfolio
+from fpverify.search.engines.findings import Findings
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
 
 
 def many_letters(count):
@@ -50,7 +51,7 @@ def test_no_automaton_is_built_outside_the_limits(cli, tmp_path, monkeypatch, li
     (tmp_path / "s.toml").write_text(f"[[claim]]\n{entry}")
     for name in ("compile_regex", "restrict"):
         monkeypatch.setattr(
-            f"fpverify.claims.claim.{name}", None
+            f"fpverify.trusted.claims.claim.{name}", None
         )  # workers are new interpreters, and have them
     assert cli(*line.split())[0] == 0
 
@@ -72,8 +73,8 @@ def test_stages_share_one_deadline(monkeypatch):
 
 
 def test_collapse_on_a_large_alphabet_needs_no_table_of_pairs(monkeypatch):
-    monkeypatch.setattr("fpverify.languages.dfa.last_letter", None)
-    claim = Claim("collapse", model_of(many_letters(3000)))
+    monkeypatch.setattr("fpverify.trusted.languages.dfa.last_letter", None)
+    claim = Claim(COLLAPSE, model_of(many_letters(3000)))
     assert decide(claim, "pumping").verdict == "refuted"
     assert decide(claim.but(bound=2), "search").verdict == "refuted"
 
@@ -129,8 +130,8 @@ def test_cells_without_limits_do_not_share_a_process(monkeypatch):
 
 HARD_QUERY = """
 import os, signal, threading
-from fpverify.smt.solver import solve
-from fpverify.smt.text import Query
+from fpverify.trusted.smt.solver import solve
+from fpverify.trusted.smt.text import Query
 signal.signal(signal.SIGINT, signal.default_int_handler)
 body = tuple(f"(declare-const {name} (_ BitVec 64))" for name in "xy")
 threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
@@ -172,28 +173,28 @@ def test_short_words_are_published_before_any_other_engine_starts(monkeypatch, r
     def never_returns(*_):
         raise TimeoutError
 
-    published, claim = [], Claim("recognizes", model_of(example("contains-a")), regex=regex)
+    published, claim = [], Claim(RECOGNIZES, model_of(example("contains-a")), regex=regex)
     monkeypatch.setattr(decision, "run", never_returns)
     with pytest.raises(TimeoutError):
         decision.Decision(Findings(claim), "auto", published.append).decide("first")
     assert published[-1].verdict == verdict
-    assert published[-1].to_json()["checked_up_to"] >= reach
+    assert fpverify.Verdict._of(published[-1]).to_json()["checked_up_to"] >= reach
 
 
 def test_every_unknown_says_how_far_it_got():
     for engine, sentence in (("pumping", "nothing yet"), ("enumeration", "the claim holds up to length")):
-        claim = Claim("recognizes", model_of(example("contains-a")), regex=".*a.*")
+        claim = Claim(RECOGNIZES, model_of(example("contains-a")), regex=".*a.*")
         assert f"Established: {sentence}" in str(decide(claim, engine, seconds=1))
 
 
 @pytest.mark.parametrize("engine", ["auto", "smt", "pumping", "saturation", "invariant", "automaton"])
 def test_no_engine_is_started_for_an_answer_that_none_can_give(engine):
-    findings = Findings(Claim("collapse", model_of(example("contains-a"), softmax="online")))
+    findings = Findings(Claim(COLLAPSE, model_of(example("contains-a"), softmax="online")))
     assert portfolio.tasks(findings, engine) == []
     assert "it does not handle the online softmax" in findings.limits.values()
 
 
 def test_the_solver_says_at_once_which_sums_it_cannot_take():
-    findings = Findings(Claim("collapse", model_of(example("contains-a"), sum="pairwise")))
+    findings = Findings(Claim(COLLAPSE, model_of(example("contains-a"), sum="pairwise")))
     assert portfolio.tasks(findings, "smt") == []
     assert "needs sequential sums" in findings.limits["smt"]

@@ -10,9 +10,9 @@ from circuits import circuit_differs, clauses_differ
 from helpers import equal
 from reference import ROUNDINGS, Reference, values_of
 
-from fpverify.arithmetic.formats import Arithmetic, Format
-from fpverify.arithmetic.operations import Numbers
-from fpverify.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
+from fpverify.trusted.arithmetic.operations import Numbers
+from fpverify.trusted.arithmetic.rounding import Rounder, all_values, from_bits, round_weights
 
 BINARY = {
     "add": lambda ops, a, b: ops.add(a, b),

@@ -9,10 +9,11 @@ from reference import Reference
 
 import fpverify
 from fpverify import Decoder
-from fpverify.checker import audit
-from fpverify.claims.claim import Claim
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.kernel import lemmas as audit
 
-COLLAPSE = rows("collapse.jsonl")
+RECORDED = rows("collapse.jsonl")
 SLOW_ROWS = {13, 34, 40, 41, 42, 48, 53, 54, 58}
 SLOW_DECODERS = {"contains-a-round-up.json", "averaged-wide-sum.json"}
 
@@ -21,10 +22,10 @@ SLOW_DECODERS = {"contains-a-round-up.json", "averaged-wide-sum.json"}
     "number", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW_ROWS)) for n in range(1, 61)]
 )
 def test_recorded_collapse_rows(number):
-    row = COLLAPSE[number - 1]
+    row = RECORDED[number - 1]
     # A least bound can take an automaton of millions of states.
     effort = {"memory": 2**31} if "least_bound" in row else {"polish": 0}
-    verdict = decide(Claim("collapse", model_of(row["model"])), seconds=600, **effort)
+    verdict = decide(Claim(COLLAPSE, model_of(row["model"])), seconds=600, **effort)
     if "least_bound" in row:
         assert (verdict.verdict, verdict.bound) == (
             "proved" if row["least_bound"] else "refuted",
@@ -51,7 +52,7 @@ def test_recorded_collapse_rows(number):
 )
 def test_recorded_constructions(row):
     decoder = Decoder.load(DATA / "decoders" / row["file"])
-    verdict = decide(Claim("recognizes", decoder._model, regex=row["regex"]), seconds=600, polish=0)
+    verdict = decide(Claim(RECOGNIZES, decoder._model, regex=row["regex"]), seconds=600, polish=0)
     assert verdict.verdict == ("proved" if row.get("holds") else "refuted")
     for word in verdict.words:
         accepted = fpverify.run(decoder, word).accepted
@@ -87,7 +88,7 @@ def test_a_huge_bound_is_refuted_by_a_pair_of_that_length():
 
 def test_a_bound_past_the_longest_word_is_unknown():
     assert (
-        decide(Claim("collapse", Decoder.load("contains-a")._model, bound=10**19), "pumping", 1).verdict
+        decide(Claim(COLLAPSE, Decoder.load("contains-a")._model, bound=10**19), "pumping", 1).verdict
         == "unknown"
     )
 
@@ -95,16 +96,16 @@ def test_a_bound_past_the_longest_word_is_unknown():
 @pytest.mark.parametrize("order", ["pairwise", "exact"])
 def test_a_bfloat16_denominator_overflows_only_past_2_to_the_127(order):
     verdict = decide(
-        Claim("collapse", model_of(example("majority"), format="bfloat16", sum=order)), "saturation", polish=0
+        Claim(COLLAPSE, model_of(example("majority"), format="bfloat16", sum=order)), "saturation", polish=0
     )
     assert 2**127 < verdict.bound < 2**140
 
 
 def test_a_wide_decoder_collapses_past_65000():
-    verdict = decide(Claim("collapse", Decoder.load("wide-overflow")._model), "saturation")
+    verdict = decide(Claim(COLLAPSE, Decoder.load("wide-overflow")._model), "saturation")
     assert verdict.verdict == "proved"
     assert verdict.bound > 65000
-    assert "Z3 on FPSort queries" in verdict.trusts
+    assert verdict.trusts == ("interval bounds re-executed by the checker",)
 
 
 @pytest.mark.parametrize("steps", [1, 3, "all"])
@@ -118,13 +119,13 @@ def test_the_least_bound_comes_with_the_pair_below_it(steps):
 
 
 def test_the_solver_alone_finds_the_least_bound_and_refutes_every_bound():
-    verdict = decide(Claim("collapse", model_of(example("majority"), format="e3m2", rounding="up")), "smt")
+    verdict = decide(Claim(COLLAPSE, model_of(example("majority"), format="e3m2", rounding="up")), "smt")
     assert (verdict.verdict, verdict.bound, verdict.least) == ("proved", 11, True)
     assert fpverify.collapse("contains-a", engine="smt", **HERE).families
 
 
 def test_no_counterexample_so_far_is_not_a_proof():
-    claim = Claim("recognizes", Decoder.load("contains-a")._model, regex=".*a.*")
+    claim = Claim(RECOGNIZES, Decoder.load("contains-a")._model, regex=".*a.*")
     verdict = decide(claim, "enumeration", seconds=0.3)
     assert verdict.verdict == "unknown"
     assert (

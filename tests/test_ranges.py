@@ -9,9 +9,10 @@ from helpers import HERE, ROOT, decide, example, model_of, one_head, random_mode
 
 import fpverify
 from fpverify import Decoder
-from fpverify.arithmetic.rounding import all_values
-from fpverify.claims.claim import Claim
-from fpverify.model import ranges
+from fpverify.trusted.arithmetic.rounding import all_values
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE
+from fpverify.trusted.model import ranges
 
 MODELS = ROOT / "proofs" / "models"
 
@@ -24,7 +25,7 @@ def between(low, high):
 def test_a_verdict_on_ranges_agrees_with_trying_every_decoder(seed):
     data = random_model(seed, ("e2m2", "e3m2"), depths=(1,))
     data["embedding"][0][0], data["unembedding"]["weight"][1][0] = between(0.5, 1), between(-1.5, -1)
-    claim = Claim("collapse", model_of(data), bound=2, up_to=4)
+    claim = Claim(COLLAPSE, model_of(data), bound=2, up_to=4)
     values = all_values(claim.model.arithmetic.format)
     options = [
         values[(low <= values) & (values <= high)].tolist()
@@ -65,7 +66,7 @@ def test_a_proof_at_all_lengths_where_the_output_depends_on_the_weights():
 
 def test_silent_heads_do_not_excuse_positions():
     data = example(MODELS / "ranges.json") | {"positions": [[0], [between(0, 4)]]}
-    assert decide(Claim("collapse", model_of(data), bound=64), "saturation").verdict == "unknown"
+    assert decide(Claim(COLLAPSE, model_of(data), bound=64), "saturation").verdict == "unknown"
 
 
 def test_the_failing_decoder_is_written_and_must_lie_in_the_ranges(cli, tmp_path):

@@ -5,11 +5,11 @@ from reference import Reference
 
 import fpverify
 from fpverify import Decoder
-from fpverify.checker.audit import names
-from fpverify.model.words import parse, spell
-from fpverify.simulator.batch import Batch
-from fpverify.simulator.run import simulate
-from fpverify.simulator.trunk import Trunk, simulator
+from fpverify.trusted.kernel.lemmas import names
+from fpverify.trusted.model.words import parse, spell
+from fpverify.trusted.simulator.batch import Batch
+from fpverify.trusted.simulator.run import simulate
+from fpverify.trusted.simulator.trunk import Trunk, simulator
 
 FORMATS = ("e3m2", "e4m3", "e5m2", "e3m6", "float16", "bfloat16", "float32")
 
@@ -54,7 +54,7 @@ def test_shortcuts_along_runs_match_the_plain_pass(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_many_sums_side_by_side_match_the_plain_pass(seed, monkeypatch):
-    monkeypatch.setattr("fpverify.simulator.prefix._MANY_SUMS", 0)
+    monkeypatch.setattr("fpverify.trusted.simulator.prefix._MANY_SUMS", 0)
     assert_simulates(random_model(seed, FORMATS, depths=(2,), sum="sequential"), seed)
 
 

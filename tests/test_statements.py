@@ -10,13 +10,15 @@ from helpers import HERE, ROOT, decide, example, model_of, one_head
 
 import fpverify
 from fpverify import Decoder, InputError
-from fpverify.checker import audit
-from fpverify.checker.check import check
-from fpverify.claims.claim import Claim
-from fpverify.claims.emptiness import require_words
-from fpverify.claims.evidence import Enumeration, Evidence, Saturation, Unrolling
-from fpverify.languages.regex import compile_regex
-from fpverify.model.words import Alphabet, parse
+from fpverify.forms.strays import announced
+from fpverify.runtime.emptiness import require_words
+from fpverify.search.elaborate.evidence import check
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Enumeration, Evidence, Saturation, Unrolling
+from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, RECOGNIZES
+from fpverify.trusted.kernel import lemmas as audit
+from fpverify.trusted.languages.regex import compile_regex
+from fpverify.trusted.model.words import Alphabet, parse
 
 RANGES = ROOT / "proofs" / "models" / "ranges.json"
 CONTAINS_A = model_of(example("contains-a"))
@@ -26,7 +28,7 @@ def test_one_decoder_within_ranges_says_nothing_of_the_others_shorter_words():
     data = example("majority")
     data["unembedding"]["bias"][3] = {"min": -0.6875, "max": 0.5}
     evidence = Evidence([Enumeration(0, 2)], [[["a", 3]]], weights=[-0.6875])
-    verdict = check(Claim("recognizes", model_of(data), regex="(?!)"), "refuted", evidence)
+    verdict = check(Claim(RECOGNIZES, model_of(data), regex="(?!)"), "refuted", evidence)
     assert (verdict.shortest, verdict.details["checked_up_to"]) == (False, None)
     assert "No shorter" not in str(verdict)
     data["unembedding"]["bias"][3] = 0.5
@@ -45,16 +47,16 @@ def test_an_unrolling_rests_on_what_was_written(name, settings, wanted, unwanted
     if name == "ranges":
         data["layers"][0]["query"]["bias"] = [{"min": 0, "max": 1}]
         data["layers"][0]["key"]["bias"] = [1]
-    claim = Claim("assumption", model_of(data), over="reachable", up_to=2)
+    claim = Claim(ASSUMPTION, model_of(data), over="reachable", up_to=2)
     if name == "majority":
-        claim = Claim("recognizes", model_of(data), regex="a+", up_to=2)
+        claim = Claim(RECOGNIZES, model_of(data), regex="a+", up_to=2)
     trusts = set(check(claim, "proved", Evidence([Unrolling(0, 2)])).trusts)
     assert wanted <= trusts and not unwanted & trusts
 
 
 def test_overflow_is_the_reason_only_if_every_head_is_silent():
     def why(**settings):
-        claim = Claim("collapse", model_of(one_head(settings, [0, 0, 0], [1, 1, 1], -4)), bound=64)
+        claim = Claim(COLLAPSE, model_of(one_head(settings, [0, 0, 0], [1, 1, 1], -4)), bound=64)
         return check(claim, "proved", Evidence([Saturation(64, list(range(1, 64)))])).why
 
     assert "no head depends on the word" in why(format="e4m3", rounding="up")
@@ -68,7 +70,7 @@ def test_a_language_is_not_called_acyclic_beyond_the_periods_that_were_tried():
 
 def test_a_regex_is_given_only_if_it_reads_back(monkeypatch):
     assert fpverify.language("contains-a", **HERE).details["regex"]
-    monkeypatch.setattr("fpverify.checker.check.to_regex", lambda *_: "a.*")
+    monkeypatch.setattr("fpverify.search.elaborate.evidence.to_regex", lambda *_: "a.*")
     assert fpverify.language("contains-a", **HERE).details["regex"] is None
 
 
@@ -76,7 +78,7 @@ def test_a_score_beyond_a_growing_budget_does_not_break_the_assumption():
     """Only the second generated token has an infinite score, and the one word of one letter generates one."""
     data = one_head({"format": "e4m3"}, [0, "inf", 0], [0, 0, 0], -9)
     data["unembedding"]["bias"] = [-8, 8, -8, -8]
-    assert decide(Claim("assumption", model_of(data), over="reachable", steps=2)).verdict == "refuted"
+    assert decide(Claim(ASSUMPTION, model_of(data), over="reachable", steps=2)).verdict == "refuted"
     assert (
         fpverify.collapse(Decoder.from_json(data), bound=1, up_to=1, steps="n", **HERE).assumption != "holds"
     )
@@ -149,7 +151,7 @@ def test_a_claim_is_refused_exactly_if_it_is_about_no_words(inputs):
     for bound, up_to in [
         (b, u) for b, u in itertools.product(range(1, 9), [*range(9), None]) if u is None or b <= u
     ]:
-        claim = Claim("collapse", CONTAINS_A, inputs=inputs, bound=bound, up_to=up_to).validated()
+        claim = Claim(COLLAPSE, CONTAINS_A, inputs=inputs, bound=bound, up_to=up_to).validated()
         try:
             require_words(claim)
             refused = False
@@ -202,12 +204,12 @@ def test_a_character_outside_the_alphabet_gets_one_warning(cli, tmp_path, line):
 )
 def test_strays_are_found_in_every_part_of_a_regex(regex, named):
     with pytest.warns(UserWarning, match=re.escape(f"has {named}, which")):
-        Claim("recognizes", CONTAINS_A, regex=regex).announced()
+        announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex))
 
 
 @pytest.mark.parametrize("regex", ["(?i)AB", "(?i:A)b", "[a-z]", r"\w\S", "(?x) a b # c"])
 def test_what_can_match_gets_no_warning(regex, recwarn):
-    Claim("recognizes", CONTAINS_A, regex=regex).announced()
+    announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex))
     assert not recwarn.list
 
 

@@ -1,17 +1,18 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import equal
 from reference import ROUNDINGS, Reference
 
-from fpverify.arithmetic import sums
-from fpverify.arithmetic.arrays import RowIndex, distinct
-from fpverify.arithmetic.bounds import NOTHING, Bounds, box, hull, point, within
-from fpverify.arithmetic.formats import Arithmetic, Format
-from fpverify.arithmetic.operations import Numbers
-from fpverify.arithmetic.rounding import Rounder, all_values, round_weights
-from fpverify.checker.running import running_sum
+from fpverify.trusted.arithmetic import sums
+from fpverify.trusted.arithmetic.arrays import RowIndex, distinct
+from fpverify.trusted.arithmetic.bounds import NOTHING, Bounds, box, hull, point, within
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
+from fpverify.trusted.arithmetic.operations import Numbers
+from fpverify.trusted.arithmetic.rounding import Rounder, all_values, round_weights
+from fpverify.trusted.kernel.running import running_sum
 
 ORDERS = ["sequential", "pairwise", "exact"]
 
@@ -91,7 +92,7 @@ def test_bounds_on_long_sums_hold_every_sample(order, mode):
         total = point(sums.total(arithmetic, values[random.integers(low[run], high[run] + 1)]))
         assert within(total, ops.sum_of_runs(boxes[:3], counts, boxes[3])).all()
         assert within(total, ops.sum(boxes[run])).all()
-        running = running_sum(ops)
+        running = running_sum(SimpleNamespace(inner=ops))
         state = running.start
         for term in boxes[run]:
             state = running.step(state, term)

@@ -15,7 +15,7 @@ from helpers import ROOT, example
 
 import fpverify
 from fpverify import Decoder, InternalError
-from fpverify.sweeps import running
+from fpverify.interface.sweeps import running
 
 GRID = ["sweep", "collapse", "majority", "--format", "e3m2,e4m3", "--rounding", "nearest-even, UP"]
 QUICK = {"bound": 3, "up_to": 3, "cache": None}

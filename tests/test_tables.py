@@ -5,14 +5,14 @@ import pytest
 from helpers import equal, model_of, one_head
 from reference import ROUNDINGS
 
-from fpverify.arithmetic.bounds import NOTHING, box, point
-from fpverify.arithmetic.formats import Format
-from fpverify.arithmetic.rounding import all_values
-from fpverify.arithmetic.tables import codes, has_table
-from fpverify.checker.boxes import BoxForward
-from fpverify.model.decoder import Affine
-from fpverify.model.forward import Forward
-from fpverify.simulator.trunk import simulator
+from fpverify.trusted.arithmetic.bounds import NOTHING, box, point
+from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.arithmetic.rounding import all_values
+from fpverify.trusted.arithmetic.tables import codes, has_table
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.model.decoder import Affine
+from fpverify.trusted.model.forward import Forward
+from fpverify.trusted.simulator.trunk import simulator
 
 FORMATS = [f"e{e}m{m}" for e in range(2, 6) for m in range(2, 8 - e)]
 
@@ -41,6 +41,6 @@ def test_affine_maps_of_numbers_and_of_boxes(name, mode):
         x[0, 0], low[1, 0] = NOTHING, np.nan
         numbers = Affine(weight, bias)
         assert equal(forward.affine(numbers, low), Forward.affine(forward, numbers, low))
-        points = numbers.convert("", lambda _, values: point(values))
+        points = Affine(point(weight), None if bias is None else point(bias))
         found, expected = boxes.affine(points, x), Forward.affine(boxes, points, x)
         assert all(equal(found[part], expected[part]) for part in ("low", "high", "nan"))

@@ -10,25 +10,26 @@ from reference import Reference
 
 import fpverify
 from fpverify import Decoder, Word
-from fpverify.arithmetic.bounds import Bounds, box, point, within
-from fpverify.arithmetic.formats import Arithmetic, Format
-from fpverify.checker import audit
-from fpverify.checker.boxes import BoxForward
-from fpverify.checker.check import check
-from fpverify.checker.exploration import explore_outputs
-from fpverify.checker.parts import audit_part
-from fpverify.checker.stretches import GENERATED, Stretches
-from fpverify.checker.unrolling import Unrolled
-from fpverify.checker.witnesses import Replay
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Evidence, Exploration, Pumped, Saturation
-from fpverify.engines.invariants import find_invariant
-from fpverify.engines.saturation import grid
 from fpverify.errors import EvidenceError
-from fpverify.simulator.pumping import obstacle
-from fpverify.simulator.trunk import Trunk, simulator
-from fpverify.smt import text
-from fpverify.smt.solver import discharge
+from fpverify.search.elaborate.automata import Explorer
+from fpverify.search.elaborate.evidence import check, elaborate
+from fpverify.search.engines.invariants import find_invariant
+from fpverify.search.engines.saturation import grid
+from fpverify.trusted.arithmetic.bounds import Bounds, box, point, within
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Evidence, Exploration, Pumped, Saturation
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.kernel import lemmas as audit
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.kernel.induction import by_automaton
+from fpverify.trusted.kernel.stretches import GENERATED, Stretches
+from fpverify.trusted.kernel.witnesses import Replay
+from fpverify.trusted.simulator.pumping import obstacle
+from fpverify.trusted.simulator.trunk import Trunk, simulator
+from fpverify.trusted.smt import text
+from fpverify.trusted.smt.solver import discharge
+from fpverify.trusted.smt.unrolling import Unrolled
 
 A, B = [["a", 1]], [["b", 1]]
 
@@ -38,7 +39,7 @@ def outputs(data, *words, steps=1):
 
 
 def saturates(data, first=4096, steps=1):
-    claim = Claim("collapse", model_of(data), bound=first, steps=steps)
+    claim = Claim(COLLAPSE, model_of(data), bound=first, steps=steps)
     try:
         return check(claim, "proved", Evidence([Saturation(first, grid(first, 32))])).verdict == "proved"
     except EvidenceError:
@@ -46,7 +47,7 @@ def saturates(data, first=4096, steps=1):
 
 
 def differ_for_ever(data, one, other, steps=1):
-    return check(Claim("collapse", model_of(data), steps=steps), "refuted", Evidence(families=[one, other]))
+    return check(Claim(COLLAPSE, model_of(data), steps=steps), "refuted", Evidence(families=[one, other]))
 
 
 def test_saturation_positive_terms_can_stall_in_a_wide_accumulator():
@@ -80,7 +81,7 @@ def test_saturation_positions_still_tell_the_length():
     assert len(set(outputs(data, "a^5000", "a^5001"))) == 2
     assert not saturates(data)
     for order in ("sequential", "pairwise", "exact"):
-        assert decide(Claim("collapse", model_of(data, sum=order))).verdict == "refuted"
+        assert decide(Claim(COLLAPSE, model_of(data, sum=order))).verdict == "refuted"
 
 
 def test_saturation_a_shifted_term_is_relative_to_the_maximum_of_all_positions():
@@ -128,7 +129,7 @@ def test_pumping_a_fixed_numerator_is_not_enough():
 def test_pumping_uses_the_final_maximum_and_denominator():
     """The suffix brings a new maximum, under which the loop's terms are others."""
     data = one_head({"format": "e4m3", "softmax": "shifted"}, [1, 0, 0], [0, 1, 0], 0.25)
-    replay, words = Replay(Claim("collapse", model_of(data))), [Word(), Word((("b", 1),)), Word((("a", 1),))]
+    replay, words = Replay(Claim(COLLAPSE, model_of(data))), [Word(), Word((("b", 1),)), Word((("a", 1),))]
     settled = Reference(data).run("b" * 60 + "a")
     accepted = []
     for count in range(2, 40):
@@ -177,7 +178,7 @@ def test_pumping_the_loop_must_fit_the_position_table():
 def test_pumping_needs_sequential_sums(order):
     data = one_head({"format": "e4m3", "sum": order}, [0, 0, 0], [1, -1, 0], 0.125)
     assert outputs(data, "a^300") == outputs(data, "b^300 a")
-    with pytest.raises(EvidenceError, match="no fixed point"):
+    with pytest.raises(EvidenceError, match="cannot be pumped.* sums"):
         differ_for_ever(data, Pumped([], A, [], 64), Pumped([], B, A, 64))
 
 
@@ -187,7 +188,7 @@ def test_pumping_families_must_end_alike():
 
 
 def test_pumping_is_replayed_without_the_shortcut(monkeypatch):
-    monkeypatch.setattr("fpverify.arithmetic.sums.repeat", None)
+    monkeypatch.setattr("fpverify.trusted.arithmetic.sums.repeat", None)
     verdict = differ_for_ever(late_numerator(), Pumped([], A, [], 5000), Pumped([], B, A, 5000))
     assert audit.LEAPS not in verdict.trusts
 
@@ -199,10 +200,10 @@ def test_bounds_corners_miss_nan():
 
 def test_bounds_a_box_belongs_to_a_query_and_a_final_denominator():
     """The weights of a word with an a are smaller, so the same prefix has two different numerators."""
-    claim = Claim("recognizes", model_of(example("contains-a")), regex=".*a.*")
-    part, observations = find_invariant(claim, claim.classes, 0, None, None, False, 2**20)
-    assert observations == {(0, (("<sep>",),)), (1, (("<eos>",),))}
-    assert audit_part(claim, part).observations == observations
+    claim = Claim(RECOGNIZES, model_of(example("contains-a")), regex=".*a.*")
+    found = find_invariant(claim, 0, None)
+    assert found.observations == {(0, (("<sep>",),)), (1, (("<eos>",),))}
+    assert elaborate(claim, found.part)[0].observations == found.observations
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -239,15 +240,16 @@ def test_bounds_hold_every_head_result(seed):
 
 def automaton_outputs(data, longest=7):
     """The outputs that the exact automaton gives to each short word, and those of the reference."""
-    claim, reference = Claim("recognizes", model_of(data), regex=".*"), Reference(data)
+    claim, reference = Claim(RECOGNIZES, model_of(data), regex=".*"), Reference(data)
     found = {word: set() for word in reference.words(0, longest)}
-    for (output,), words in explore_outputs(claim, claim.classes, None, 2**18):
+    for (_, (output,)), paths, ends in by_automaton(claim, None, Explorer(2**18))[1]:
+        words = paths.automaton
         for word, some in found.items():
             states = words.starts
             for letter in word:
                 states = words.next[states, data["alphabet"].index(letter)]
                 states = states[states >= 0]
-            some.update([output] * bool((words.label[states] >= 0).any()))
+            some.update([output] * bool(np.isin(states, ends).any()))
     return found, {word: {reference.output(word)} for word in found}
 
 
@@ -281,8 +283,8 @@ def test_guesses_a_first_layer_follows_them_all_side_by_side():
 
 
 def test_an_automaton_is_not_used_for_sums_that_are_not_folds():
-    with pytest.raises(EvidenceError, match="sequential"):
-        audit_part(Claim("collapse", model_of(example("majority"), sum="pairwise")), Exploration(1, None))
+    with pytest.raises(EvidenceError, match="pairwise sums"):
+        elaborate(Claim(COLLAPSE, model_of(example("majority"), sum="pairwise")), Exploration(1, None))
 
 
 def test_vacuity_premises_must_be_satisfiable():
@@ -298,9 +300,9 @@ def test_vacuity_premises_must_be_satisfiable():
 
 def test_vacuity_a_nan_term_does_not_empty_the_unrolling():
     decoder = Decoder.from_json(one_head({"format": "e4m3"}, [0, 16, 0], [0, 0, 0], 0.5))
-    claim = Claim("recognizes", decoder._model, regex=".*", inputs="b.*")
+    claim = Claim(RECOGNIZES, decoder._model, regex=".*", inputs="b.*")
     for plain in (False, True):
-        assert Unrolled(claim, claim.classes, 3, 3, plain).find({}) is not None
+        assert Unrolled(claim, 3, 3, plain).find({}) is not None
 
 
 def test_vacuity_inputs_must_match_some_word():
@@ -311,7 +313,7 @@ def test_vacuity_inputs_must_match_some_word():
 @pytest.mark.parametrize("order", ["sequential", "pairwise", "exact"])
 def test_a_separators_lone_product_is_summed_once_but_a_generated_one_recurs(order):
     settings = {"format": "e4m3", "rounding": "up", "divide": "output", "sum": order}
-    claim = Claim("collapse", model_of(example("contains-a"), **settings), bound=2**20)
+    claim = Claim(COLLAPSE, model_of(example("contains-a"), **settings), bound=2**20)
     assert check(claim, "proved", Evidence([Saturation(2**20, [1])])).verdict == "proved"
     data = one_head(settings, [0, 0, 0], [0, 0, 1], 100)
     survey = Stretches(BoxForward(model_of(data)), [1], 2**20, [2]).survey()

@@ -3,12 +3,13 @@
 import os
 import time
 
-from fpverify.claims.claim import Claim
-from fpverify.claims.verdict import Verdict
-from fpverify.engines.planning import polishing_time, require_engine
 from fpverify.errors import InternalError
+from fpverify.forms.verdict import Verdict
 from fpverify.runtime import jobs
+from fpverify.runtime.checking import with_models
 from fpverify.runtime.supervisor import Limits, Progress, Workers, call
+from fpverify.search.engines.planning import has_cause, polishing_time, require_engine
+from fpverify.trusted.claims.claim import Claim
 
 _SECOND_WORKER_AFTER = 1.0
 _SECOND_WORKER_MEMORY = 2**29
@@ -46,7 +47,7 @@ def _better(old: Verdict, new: Verdict) -> Verdict:
 
 def _is_final(claim: Claim, verdict: Verdict) -> bool:
     smaller_bound_wanted = claim.bound is None and verdict.least is False
-    explains = (claim.question, verdict.verdict) == ("recognizes", "refuted") and not claim.model.has_ranges
+    explains = has_cause(verdict)
     lacking = verdict.shortest is False or (explains and "cause" not in verdict.details)
     return verdict.verdict != "unknown" and not smaller_bound_wanted and not lacking
 
@@ -57,10 +58,10 @@ def ask(
     require_engine(engine)
     if limits.in_process:
         found = call(jobs.decide, claim, engine, "all", limits=limits, progress=progress)
-        return _explained(jobs.with_models(found, claim), engine, None)
-    best = Verdict("unknown", claim, assumption="unknown" if claim.question == "collapse" else None)
+        return _explained(with_models(found, claim), engine, None)
+    best = Verdict("unknown", claim, assumption="unknown" if claim.question.about_pairs else None)
     roomy = min(workers, cores()) > 1 and (limits.memory or _SECOND_WORKER_MEMORY) >= _SECOND_WORKER_MEMORY
-    shared = engine == "auto" and roomy and claim.over in (None, "reachable")
+    shared = engine == "auto" and roomy and not claim.about_vectors
     shared &= not any(model.is_large for model in claim.models)
     second_due = time.monotonic() + _SECOND_WORKER_AFTER if shared else None
     limit, stop = None, float("inf")
@@ -69,7 +70,7 @@ def ask(
         for kind, payload in pool.events():
             now = time.monotonic()
             if kind in ("partial", "result"):
-                best = _better(best, jobs.with_models(payload, claim))
+                best = _better(best, with_models(payload, claim))
                 if best.verdict != "unknown":
                     polish = 0 if _is_final(claim, best) else polishing_time(claim, limits.timeout or 1e9)
                     stop = min(stop, now + polish + _GRACE_SECONDS)
@@ -91,10 +92,10 @@ def _explained(verdict: Verdict, engine: str, limit: str | None) -> Verdict:
         return verdict
     advice = [] if limit is None else ["a larger --timeout" if "time" in limit else "a larger --memory"]
     advice += ["--engine auto"] * (engine != "auto")
-    if verdict.up_to is None and verdict._claim.over in (None, "reachable"):
+    if verdict.up_to is None and not verdict._claim.about_vectors:
         advice.append(
             "a bounded claim with --bound and --up-to"
-            if verdict.question == "collapse"
+            if verdict._claim.question.about_pairs
             else "a bounded claim with --up-to"
         )
     details = f" ({verdict.reason})" if verdict.reason else ""

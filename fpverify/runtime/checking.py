@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fpverify import files
-from fpverify.claims.claim import Claim
-from fpverify.claims.evidence import Evidence
-from fpverify.claims.verdict import Verdict
 from fpverify.errors import LimitError
+from fpverify.forms.verdict import Verdict
 from fpverify.runtime import jobs
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Evidence
+from fpverify.trusted.claims.ruling import Ruling
 
 T = TypeVar("T")
 
@@ -20,11 +21,16 @@ _SMALL_FILE = 2**20
 """Reading so many bytes takes less time and memory than starting a process."""
 
 
+def with_models(ruling: Ruling, asked: Claim) -> Verdict:
+    """What a worker has sent, as the user gets it."""
+    return Verdict._of(ruling._with(_claim=ruling._claim.but(model=asked.model, other=asked.other)))
+
+
 def checked(
     claim: Claim, verdict: str, evidence: Evidence, limits: Limits, progress: Progress | None = None
 ) -> Verdict:
     found = call(jobs.check, claim, verdict, evidence, limits=limits, progress=progress)
-    return jobs.with_models(found, claim)
+    return with_models(found, claim)
 
 
 def first_fault(claims: Sequence[Claim], limits: Limits) -> tuple[int, str] | None:

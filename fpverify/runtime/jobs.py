@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fpverify.claims.claim import Claim
-from fpverify.claims.emptiness import require_words
-from fpverify.claims.evidence import Evidence
-from fpverify.claims.verdict import Verdict
 from fpverify.errors import InputError
-from fpverify.languages.dfa import Dfa, minimal
-from fpverify.model.decoder import Model
-from fpverify.model.words import Word
+from fpverify.runtime.emptiness import require_words
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Evidence
+from fpverify.trusted.claims.ruling import Ruling
+from fpverify.trusted.languages.dfa import Dfa, minimal
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.words import Word
 
 if TYPE_CHECKING:
-    from fpverify.simulator.trace import HeadTrace
-    from fpverify.smt.text import Query
+    from fpverify.search.explain.trace import HeadTrace
+    from fpverify.trusted.smt.text import Query
 
 
 @dataclass(frozen=True)
@@ -28,31 +28,27 @@ class Channel:
     publish: Callable[[Any], None]
 
 
-def _without_models(verdict: Verdict) -> Verdict:
+def _without_models(verdict: Ruling) -> Ruling:
     return verdict._with(_claim=verdict._claim.but(model=None, other=None))
 
 
-def with_models(verdict: Verdict, asked: Claim) -> Verdict:
-    return verdict._with(_claim=verdict._claim.but(model=asked.model, other=asked.other))
-
-
-def decide(channel: Channel, claim: Claim, engine: str, lane: str) -> Verdict:
-    """Verdicts travel without the models, which may be large; `with_models` puts those back."""
-    from fpverify.engines.decision import Decision
-    from fpverify.engines.findings import Findings
+def decide(channel: Channel, claim: Claim, engine: str, role: str) -> Ruling:
+    """Rulings travel without the models, which may be large; `checking.with_models` puts those back."""
+    from fpverify.search.engines.decision import Decision
+    from fpverify.search.engines.findings import Findings
 
     require_words(claim)
     findings = Findings(claim, channel.memory, channel.deadline, channel.report)
     decision = Decision(findings, engine, lambda verdict: channel.publish(_without_models(verdict)))
-    return _without_models(decision.decide(lane))
+    return _without_models(decision.decide(role))
 
 
-def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> Verdict:
-    from fpverify.checker import check
+def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> Ruling:
+    from fpverify.search.elaborate.evidence import check
 
     channel.report("checking the evidence")
     require_words(claim)
-    return _without_models(check.check(claim, verdict, evidence))
+    return _without_models(check(claim, verdict, evidence))
 
 
 def first_fault(_: Channel, claims: Sequence[Claim]) -> tuple[int, str] | None:
@@ -71,8 +67,8 @@ def target(_: Channel, claim: Claim) -> Dfa:
     return Dfa.of(minimal(claim.target), claim.model.alphabet)
 
 
-def export(channel: Channel, verdict: Verdict) -> "list[Query]":
-    from fpverify.checker.export import queries
+def export(channel: Channel, verdict: Ruling) -> "list[Query]":
+    from fpverify.search.elaborate.export import queries
 
     channel.report("writing the queries")
     return queries(verdict._claim, verdict.verdict, verdict._evidence, verdict.words)
@@ -81,7 +77,8 @@ def export(channel: Channel, verdict: Verdict) -> "list[Query]":
 def simulate(
     channel: Channel, model: Model, word: Word, steps: int, traced: bool
 ) -> "tuple[tuple[int, ...], Any, tuple[HeadTrace, ...] | None]":
-    from fpverify.simulator import run, trace, trunk
+    from fpverify.search.explain import trace
+    from fpverify.trusted.simulator import run, trunk
 
     channel.report(f"simulating {word.length:,} letters")
     forward = trunk.simulator(model)
@@ -89,8 +86,8 @@ def simulate(
     return result.tokens, result.logits, trace.trace(forward, result) if traced else None
 
 
-def build(channel: Channel, asked: Claim, construction: str, settings: dict[str, str]) -> Verdict:
-    from fpverify.constructions import building
+def build(channel: Channel, asked: Claim, construction: str, settings: dict[str, str]) -> Ruling:
+    from fpverify.search.constructions import building
 
     require_words(asked)
     return building.build(asked, construction, settings, channel.report)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from fpverify import extras
-from fpverify.claims.claim import Claim
-from fpverify.claims.verdict import Verdict
 from fpverify.errors import InputError, LimitError, quote
+from fpverify.forms.verdict import Verdict
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
+from fpverify.trusted.claims.claim import Claim
 
 _DTYPES = ("float32", "bfloat16", "float16")
 
@@ -15,7 +15,7 @@ _DTYPES = ("float32", "bfloat16", "float16")
 def require_replayable(claim: Claim, target: object) -> None:
     if target != "torch":
         raise InputError(f"replay is {quote(target)}, but it must be torch")
-    if claim.question in ("assumption", "language") or any(model.has_ranges for model in claim.models):
+    if not claim.question.is_refuted_by_outputs or any(model.has_ranges for model in claim.models):
         raise InputError("replay takes collapse, recognizes or equivalent, and weights that are not ranges")
     for model in claim.models:
         if str(model.arithmetic.format) not in _DTYPES:
@@ -26,9 +26,9 @@ def require_replayable(claim: Claim, target: object) -> None:
 
 
 def _replay(channel: Channel, verdict: Verdict) -> dict[str, Any]:
-    from fpverify.checker.audit import names
-    from fpverify.checker.witnesses import Replay
-    from fpverify.simulator import pytorch
+    from fpverify.search.explain import pytorch
+    from fpverify.trusted.kernel.lemmas import names
+    from fpverify.trusted.kernel.witnesses import Replay
 
     channel.report("replaying in PyTorch")
     claim, replay = verdict._claim, Replay(verdict._claim, verdict._evidence.steps)

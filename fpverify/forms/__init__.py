@@ -1,0 +1,1 @@
+"""Models, claims and verdicts as sentences, JSON and files."""

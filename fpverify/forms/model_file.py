@@ -1,0 +1,108 @@
+"""A model as the JSON of its file."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpverify import files
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.model.decoder import Affine, Model, Norm, Stored
+from fpverify.trusted.model.numbers import from_array
+from fpverify.trusted.model.schema import VERSION
+
+
+def _present(**entries: Any) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value is not None}
+
+
+def _affine(part: Affine | None) -> dict[str, Any] | None:
+    return None if part is None else _present(weight=part.weight, bias=part.bias)
+
+
+def _norm(norm: Norm | None, placed: bool = True) -> dict[str, Any] | None:
+    if norm is None:
+        return None
+    place = ("after" if norm.after else "before") if placed else None
+    kind = "layer" if norm.centres else "rms"
+    return _present(type=kind, place=place, epsilon=norm.epsilon, weight=norm.weight, bias=norm.bias)
+
+
+def _weights(stored: Stored, folder: Path | None) -> dict[str, str]:
+    path = stored.path
+    if folder is not None:
+        with contextlib.suppress(ValueError):  # on another drive
+            path = Path(os.path.relpath(os.path.realpath(path.parent), os.path.realpath(folder)), path.name)
+    return {"file": path.as_posix(), "sha256": stored.sha256}
+
+
+def write_model(model: Model, folder: Path | None = None) -> dict[str, Any]:
+    """The JSON object that `read_model` turns back into this model. Its weights are found from `folder`."""
+    tensors = model.stored.tensors if model.stored else {}
+
+    def as_json(place: str, values: Array) -> Any:
+        return {"tensor": tensors[place]} if place in tensors else from_array(values)
+
+    names, model = model.vocabulary, model.convert(as_json)
+    positions: Any = {"type": "learned", "table": model.positions} if model.positions_end else model.positions
+    if model.sinusoid_base is not None:
+        positions = {"type": "sinusoidal", "base": model.sinusoid_base}
+    layers = [
+        _present(
+            heads=layer.heads if layer.heads > 1 else None,
+            scale=layer.scale,
+            attention_norm=_norm(layer.attention_norm),
+            query=_affine(layer.query),
+            key=_affine(layer.key),
+            value=_affine(layer.value),
+            output=_affine(layer.output),
+            ffn_norm=_norm(layer.ffn_norm),
+            ffn=[_affine(part) for part in layer.ffn] or None,
+            activation=None if layer.activation == "relu" else layer.activation,
+        )
+        for layer in model.layers
+    ]
+    return _present(
+        version=VERSION,
+        alphabet=list(model.alphabet),
+        special=list(model.special),
+        start=None if model.start is None else names[model.start],
+        separator=None if model.separator is None else names[model.separator],
+        accept=[names[token] for token in sorted(model.accept)],
+        arithmetic=model.arithmetic.named(),
+        embedding=model.embedding,
+        positions=positions,
+        layers=layers,
+        final_norm=_norm(model.final_norm, placed=False),
+        unembedding=_affine(model.unembedding),
+        weights=model.stored and _weights(model.stored, folder),
+    )
+
+
+def _write_tensors(arrays: Mapping[str, Array], beside: Path) -> tuple[Path, str]:
+    """The new file and its hash. The hash is in its name, so it never replaces weights that are in use."""
+    import safetensors.numpy
+
+    data = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
+    sha256 = hashlib.sha256(data).hexdigest()
+    path = Path(os.path.abspath(beside.with_name(f"{beside.stem[:50]}.{sha256[:12]}.safetensors")))
+    files.write_bytes(path, data)
+    return path, sha256
+
+
+def save_model(model: Model, path: files.PathLike) -> Model:
+    """Large arrays that are in no file yet go into one beside the model. Gives the model as it was saved."""
+    files.require_all_writable([path], model.weight_files)
+    large = {place: values for place, values in model.arrays() if values.dtype == np.float32}
+    if large and model.stored is None:
+        names = {id(values): place for place, values in reversed(large.items())}  # tied weights are kept once
+        file, sha256 = _write_tensors({place: large[place] for place in names.values()}, files.real(path))
+        tensors = {place: names[id(values)] for place, values in large.items()}
+        model = dataclasses.replace(model, stored=Stored(file, sha256, tensors))
+    files.write_json(path, write_model(model, files.real(path).parent))
+    return model

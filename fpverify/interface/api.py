@@ -1,0 +1,308 @@
+"""The questions, as functions. docs/python.md describes them."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from fpverify import files, limits
+from fpverify.errors import EvidenceError, InputError, printable, quote, suggest
+from fpverify.forms.certificate import load_certificate, read_certificate
+from fpverify.forms.strays import announced
+from fpverify.forms.verdict import Verdict
+from fpverify.forms.wording import output_text
+from fpverify.interface.decoder import Decoder
+from fpverify.runtime import jobs
+from fpverify.runtime.checking import checked, read_within
+from fpverify.runtime.replaying import replayed, require_replayable
+from fpverify.runtime.supervisor import Limits, Progress, call
+from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, LANGUAGE, RECOGNIZES
+from fpverify.trusted.languages.dfa import Dfa
+from fpverify.trusted.model import words as word_forms
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.numbers import from_number
+from fpverify.trusted.model.words import Steps, Word, parse_steps, token_text
+from fpverify.trusted.smt.text import combined
+from fpverify.validation import validate
+
+if TYPE_CHECKING:
+    from fpverify.search.explain.trace import HeadTrace
+
+Source = Decoder | str | os.PathLike[str]
+"""A decoder, the path of a model file, or the name of an example."""
+
+WordLike = Word | str | Sequence[Any]
+
+DfaLike = Mapping[str, Any] | str | os.PathLike[str]
+"""A DFA's JSON, or the path of a file with it."""
+
+
+class Resources(TypedDict, total=False):
+    timeout: float | None
+    memory: int | str | None
+    progress: Callable[[str], None] | None
+
+
+class Settings(TypedDict, total=False):
+    """They override the model's arithmetic."""
+
+    format: str
+    rounding: str
+    sum: str
+    accumulator: str
+    softmax: str
+    divide: str
+    attention: str
+    products: str
+    division: str
+    block: int | str
+    like: str
+
+
+class RunOptions(Resources, Settings, total=False):
+    pass
+
+
+class Options(RunOptions, total=False):
+    steps: Steps
+    up_to: int | None
+    inputs: str | None
+    engine: str
+    replay: str | None
+
+
+class PairOptions(Options, total=False):
+    """These override the arithmetic of the second model alone."""
+
+    other_format: str
+    other_rounding: str
+    other_sum: str
+    other_accumulator: str
+    other_softmax: str
+    other_divide: str
+    other_attention: str
+    other_products: str
+    other_division: str
+    other_block: int | str
+    other_like: str
+
+
+def settings_in(options: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    return {name: options[prefix + name] for name in SETTINGS if options.get(prefix + name) is not None}
+
+
+def model_of(source: Source, settings: Mapping[str, str] | None = None) -> Model:
+    if not isinstance(source, Decoder | str | os.PathLike):
+        raise TypeError(f"expected a Decoder, a path or an example's name, not {type(source).__name__}")
+    if not isinstance(source, Decoder):
+        return Decoder.load(source, **settings or {})._model
+    return (source.with_arithmetic(**settings) if settings else source)._model
+
+
+def read_word(word: WordLike, model: Model, place: str = "the word") -> Word:
+    if isinstance(word, str):
+        return word_forms.parse(word, model.alphabet, place)
+    return word_forms.from_json(word.to_json() if isinstance(word, Word) else word, model.alphabet, place)
+
+
+def resource_limits(options: Mapping[str, Any], known: type = Resources) -> Limits:
+    """The limits among these keyword arguments, all of which must be fields of `known`."""
+    for name in options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {quote(name)}{suggest(name, known.__annotations__)}")
+    timeout, memory = (
+        options.get("timeout", limits.DEFAULT_TIMEOUT),
+        options.get("memory", limits.DEFAULT_MEMORY),
+    )
+    return Limits.parse(timeout, memory).started()
+
+
+def _ask(claim: Claim, options: Options, known: type = Options) -> Verdict:
+    from fpverify.runtime.asking import ask  # here, so that `check` works without the engines
+
+    allowed = resource_limits(options, known)
+    claim = claim.but(
+        steps=parse_steps(options.get("steps", 1)), up_to=options.get("up_to"), inputs=options.get("inputs")
+    )
+    claim, progress, replay = announced(claim), options.get("progress"), options.get("replay")
+    if replay is not None:
+        require_replayable(claim, replay)
+    verdict = ask(claim, options.get("engine", "auto"), allowed, progress)
+    return verdict if replay is None else replayed(verdict, allowed, progress)
+
+
+def collapse(model: Source, *, bound: int | None = None, **options: Unpack[Options]) -> Verdict:
+    """Lemma 5.3: do all words from some length on, or from `bound` on, that end alike give one output?"""
+    return _ask(Claim(COLLAPSE, model_of(model, settings_in(options)), bound=bound), options)
+
+
+def assumption(model: Source, *, over: str = "reachable", **options: Unpack[Options]) -> Verdict:
+    """Assumption 5.1, over `reachable` scores, `finite` vectors or `all` bit patterns."""
+    return _ask(Claim(ASSUMPTION, model_of(model, settings_in(options)), over=over), options)
+
+
+def recognizes(
+    model: Source,
+    regex: str | None = None,
+    *,
+    words: Sequence[WordLike] | None = None,
+    dfa: DfaLike | None = None,
+    **options: Unpack[Options],
+) -> Verdict:
+    """Does the decoder accept exactly this language? Give one of `regex`, `words` and `dfa`."""
+    return _ask(recognition(model_of(model, settings_in(options)), regex, words, dfa), options)
+
+
+def read_dfa(source: object) -> Dfa:
+    """From its JSON or the path of a file. The whole output of `language --json` also serves."""
+    data = files.read_json(source) if isinstance(source, str | os.PathLike) else source
+    return validate(Dfa, data.get("dfa", data) if isinstance(data, Mapping) else data, "dfa")
+
+
+def recognition(
+    model: Model,
+    regex: str | None = None,
+    words: Sequence[WordLike] | None = None,
+    dfa: DfaLike | None = None,
+) -> Claim:
+    if isinstance(words, str) or not isinstance(words, Iterable | None):
+        raise InputError(f"words is {quote(words)}, but it must be a list of words")
+    listed = tuple(read_word(word, model, f"word {i} of the list") for i, word in enumerate(words or (), 1))
+    automaton = None if dfa is None else read_dfa(dfa)
+    return Claim(RECOGNIZES, model, regex=regex, words=None if words is None else listed, dfa=automaton)
+
+
+def language(model: Source, **options: Unpack[Options]) -> Verdict:
+    """Find the accepted language. The verdict's `details` hold its DFA, a regex and its classes."""
+    return _ask(Claim(LANGUAGE, model_of(model, settings_in(options))), options)
+
+
+def equivalent(model: Source, other: Source | None = None, **options: Unpack[PairOptions]) -> Verdict:
+    """Do two decoders, or one in two arithmetics, give the same output on every word?"""
+    common = settings_in(options)
+    second = model_of(model if other is None else other, for_other(common, settings_in(options, "other_")))
+    return _ask(Claim(EQUIVALENT, model_of(model, common), second), options, PairOptions)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a decoder does with one word."""
+
+    word: Word
+    tokens: tuple[str, ...]
+    accepted: bool
+    logits: tuple[tuple[float, ...], ...]
+    """By step, then by token of the vocabulary."""
+    trace: "tuple[HeadTrace, ...] | None"
+    _model: Model
+
+    def to_json(self) -> dict[str, Any]:
+        result = {
+            "tokens": list(self.tokens),
+            "accepted": self.accepted,
+            "logits": [[from_number(x) for x in step] for step in self.logits],
+            "length": self.word.length,
+            "arithmetic": self._model.arithmetic.to_json(),
+        }
+        return result if self.trace is None else result | {"trace": [head.to_json() for head in self.trace]}
+
+    def __str__(self) -> str:
+        fate = "accepted" if self.accepted else "not accepted"
+        lines = [f"{self.word} (length {self.word.length:,}) gives {output_text(self.tokens)}: {fate}."]
+        lines.append(f"Arithmetic: {self._model.arithmetic}.")
+        for step, logits in enumerate(self.logits[:8], 1):
+            named = list(zip(self._model.vocabulary, logits))
+            shown = named if len(named) <= 12 else sorted(named, key=lambda pair: -pair[1])[:5]
+            lines.append(
+                f"Logits at step {step}: " + ", ".join(f"{token_text(t)} {x + 0.0:.9g}" for t, x in shown)
+            )
+        return "\n".join([*lines, *map(str, self.trace or ())])
+
+
+def run(
+    model: Source, word: WordLike, *, steps: Steps = 1, trace: bool = False, **resources: Unpack[RunOptions]
+) -> Run:
+    """Simulate one word. Unlike the questions, this has no limits unless they are given."""
+    allowed = resource_limits({"timeout": None, "memory": None, **resources}, RunOptions)
+    decoder = model_of(model, settings_in(resources))
+    return simulate(
+        decoder, read_word(word, decoder), parse_steps(steps), trace, allowed, resources.get("progress")
+    )
+
+
+def require_room(model: Model, word: Word, count: int) -> None:
+    if (room := model.room()) is not None and word.length + count > room:
+        raise InputError(
+            f"the word has {word.length:,} letters and steps is {count:,}, "
+            f"but the model's {model.period:,} positions have room for {room:,} of the two together"
+        )
+
+
+def simulate(
+    model: Model, word: Word, steps: Steps, trace: bool, allowed: Limits, progress: Progress | None = None
+) -> Run:
+    if steps == "all" or (count := word_forms.budget(steps, word.length)) > limits.STEPS:
+        raise InputError(f"steps is {steps}, but a run can generate at most {limits.STEPS:,} tokens")
+    require_room(model, word, count)
+    tokens, logits, heads = call(jobs.simulate, model, word, count, trace, limits=allowed, progress=progress)
+    names, accepted = (
+        tuple(model.vocabulary[token] for token in tokens),
+        bool(model.accept.intersection(tokens)),
+    )
+    return Run(word, names, accepted, tuple(map(tuple, logits.tolist())), heads, model)
+
+
+@dataclass(frozen=True)
+class Check:
+    """Whether a certificate is valid: if so its verdict, worked out afresh, and if not the reason."""
+
+    valid: bool
+    verdict: Verdict | None = None
+    reason: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+    def to_json(self) -> dict[str, Any]:
+        return (
+            {"valid": True, **self.verdict.to_json()}
+            if self.verdict is not None
+            else {"valid": False, "reason": self.reason}
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"The certificate is valid.\n{self.verdict}"
+            if self.valid
+            else f"The certificate is invalid: {printable(self.reason or '')}."
+        )
+
+
+def check(certificate: Mapping[str, Any] | str | os.PathLike[str], **resources: Unpack[Resources]) -> Check:
+    """Re-check a certificate, given as a path or as parsed JSON. Raises LimitError if a limit runs out."""
+    allowed = resource_limits(resources)
+    try:
+        if isinstance(certificate, Mapping):
+            claim, verdict, evidence = read_certificate(certificate)
+        else:
+            claim, verdict, evidence = read_within(allowed, load_certificate, certificate)
+        files.note_input(*claim.weight_files)
+        return Check(True, checked(announced(claim), verdict, evidence, allowed, resources.get("progress")))
+    except EvidenceError as error:
+        return Check(False, reason=str(error))
+
+
+def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: Unpack[Resources]) -> None:
+    """Write the verdict's queries as one SMT-LIB file or, if `path` is a folder, as one file each."""
+    to_folder = files.names_folder(path)
+    files.require_all_writable([None if to_folder else path], verdict._claim.weight_files)
+    queries = call(
+        jobs.export, verdict, limits=resource_limits(resources), progress=resources.get("progress")
+    )
+    if to_folder:
+        files.make_folder(path)
+        for number, query in enumerate(queries, 1):
+            files.write_text(os.path.join(path, f"query-{number:04}.smt2"), query.text())
+    else:
+        files.write_text(path, combined(queries).text())

@@ -1,0 +1,156 @@
+"""The commands that end in a verdict."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import fpverify
+from fpverify import files
+from fpverify.errors import InputError, LimitError, printable
+from fpverify.interface.cli import options, terminal
+
+if TYPE_CHECKING:
+    from fpverify import Verdict
+
+
+_LATER_STAGES_SHARE = 0.25
+"""Of the timeout, for an export or a report: a query that was not answered in time is still worth exporting."""
+
+
+def smtlib_file(flags: options.Flags) -> str | None:
+    """The file that --smtlib names, unless that is a folder."""
+    return None if files.names_folder(flags["smtlib"] or "") else flags["smtlib"]
+
+
+def export(verdict: "Verdict", flags: options.Flags, clock: options.Clock) -> None:
+    if flags["smtlib"] is not None:
+        try:
+            with terminal.progress() as progress:
+                fpverify.export_smtlib(verdict, flags["smtlib"], **clock.left(progress))
+        except LimitError as error:
+            terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
+
+
+def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
+    """Ask a question about MODEL, print the verdict and write the files that were asked for."""
+    clock = options.Clock(flags)
+    files.require_all_writable(
+        [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]]
+    )
+    options.require_report(flags)
+    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay")}
+    kept_back = _LATER_STAGES_SHARE if flags["smtlib"] or flags["report"] else 0
+    with terminal.working(flags["as_json"]) as progress:
+        decoder = clock.load(flags["model"], options.settings(flags))
+        if question == "equivalent":
+            parameters["other"] = clock.load(flags["other"] or flags["model"], options.other_settings(flags))
+        verdict: Verdict = getattr(fpverify, question)(
+            decoder, **parameters, **clock.left(progress, kept_back)
+        )
+    terminal.show(verdict, flags["as_json"])
+    if flags["certificate"] is not None:
+        if verdict.verdict == "unknown":
+            terminal.warn(f"the verdict is unknown, so {printable(flags['certificate'])} was not written")
+        else:
+            verdict.save(flags["certificate"])
+    if flags["counterexample"] is not None:
+        if "model" in verdict.details:
+            files.write_json(flags["counterexample"], verdict.details["model"])
+        else:
+            terminal.warn(
+                f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
+            )
+    export(verdict, flags, clock)
+    options.write_report(verdict, flags["report"], clock)
+    return terminal.Exit[verdict.verdict.upper()]
+
+
+@click.command()
+@click.argument("model")
+@click.option("--bound", type=int, metavar="L", help="Ask about this L, rather than find one.")
+@options.question
+def collapse(bound: int | None, **flags: Any) -> int:
+    """Lemma 5.3: do all long words that end alike give the same output?
+
+    A proof gives the length L from which they do. A refutation gives two families of words that differ at
+    every length or, with --bound, two words.
+    """
+    return _answer(flags, "collapse", bound=bound)
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--over",
+    default="reachable",
+    show_default=True,
+    metavar="reachable|finite|all",
+    help="Scores that inputs produce, scores of finite vectors, or of all bit patterns.",
+)
+@options.question
+def assumption(over: str, **flags: Any) -> int:
+    """Assumption 5.1: are the attention scores finite?"""
+    return _answer(flags, "assumption", over=over)
+
+
+def language_flags(command: options.F) -> options.F:
+    return options.together(
+        click.option("--regex", metavar="REGEX", help="The language, in Python's syntax."),
+        click.option(
+            "--words",
+            metavar="W1,W2,...",
+            help="The language, as a list. An empty entry or ε is the empty word.",
+        ),
+        click.option("--words-file", metavar="FILE", help="The language, as one word to a line."),
+        click.option(
+            "--dfa",
+            "dfa_file",
+            metavar="FILE",
+            help="The language, as a JSON file like the dfa that `language` prints.",
+        ),
+    )(command)
+
+
+def read_language(flags: options.Flags) -> dict[str, Any]:
+    from fpverify.trusted.model.words import split_list
+
+    if sum(flags[name] is not None for name in ("regex", "words", "words_file", "dfa_file")) != 1:
+        raise InputError("give the language as exactly one of --regex, --words, --words-file and --dfa")
+    if flags["dfa_file"] is not None:
+        return {"dfa": flags["dfa_file"]}
+    if flags["words_file"] is not None:
+        return {"words": [line for line in files.read_text(flags["words_file"]).splitlines() if line.strip()]}
+    return {"regex": flags["regex"]} if flags["words"] is None else {"words": split_list(flags["words"])}
+
+
+@click.command()
+@click.argument("model")
+@language_flags
+@options.question
+def recognizes(**flags: Any) -> int:
+    """Does the decoder accept exactly this language?"""
+    return _answer(flags, "recognizes", **read_language(flags))
+
+
+@click.command()
+@click.argument("model")
+@options.question
+def language(**flags: Any) -> int:
+    """Find the accepted language: its minimal DFA, a regex and its class."""
+    return _answer(flags, "language")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("other", required=False)
+@options.question
+@options.other_arithmetic
+def equivalent(**flags: Any) -> int:
+    """Do two decoders, or one in two arithmetics, always give the same output?
+
+    OTHER defaults to MODEL. Arithmetic flags apply to both; the --other flags then override the second.
+    """
+    return _answer(flags, "equivalent")
+
+
+COMMANDS = (collapse, assumption, recognizes, language, equivalent)

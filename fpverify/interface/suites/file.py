@@ -1,0 +1,259 @@
+"""The suite file. Everything in it is validated, and every model read, before any claim is run."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fpverify import files, limits
+from fpverify.errors import InputError, printable, quote
+from fpverify.forms.strays import announced
+from fpverify.interface.api import read_dfa, read_word, recognition
+from fpverify.interface.building import Order
+from fpverify.interface.decoder import Decoder, example_path, examples
+from fpverify.runtime.checking import first_fault
+from fpverify.runtime.supervisor import Limits
+from fpverify.search.engines.planning import require_engine
+from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import QUESTIONS
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.schema import Settings
+from fpverify.trusted.model.words import parse_steps
+from fpverify.validation import Record, require_version, validate
+
+VERSION = 1
+
+
+class _Build(Record):
+    alphabet: Any
+    regex: str | None = None
+    words: list[str] | None = None
+    construction: str = "auto"
+
+
+class Entry(Settings):
+    name: str = Field(min_length=1)
+    model: str | None = None
+    build: _Build | None = None
+    question: Literal["collapse", "assumption", "recognizes", "language", "equivalent", "run"]
+    expect: Literal["proved", "refuted", "accepted", "rejected", "unknown"]
+    shows: dict[str, Any] = Field(default_factory=dict)
+    other: str | None = None
+    word: str | None = None
+    bound: int | None = None
+    over: str | None = None
+    regex: str | None = None
+    words: list[str] | None = None
+    dfa: Any = None
+    steps: Any = 1
+    up_to: int | None = None
+    inputs: str | None = None
+    engine: str = "auto"
+    timeout: float = limits.DEFAULT_TIMEOUT
+    memory: str = f"{limits.DEFAULT_MEMORY}B"
+    other_format: str | None = None
+    other_rounding: str | None = None
+    other_sum: str | None = None
+    other_accumulator: str | None = None
+    other_softmax: str | None = None
+    other_divide: str | None = None
+    other_attention: str | None = None
+    other_products: str | None = None
+    other_division: str | None = None
+    other_block: int | None = None
+    other_like: str | None = None
+
+    def settings(self, prefix: str = "") -> dict[str, str]:
+        return {name: str(value) for name in SETTINGS if (value := getattr(self, prefix + name)) is not None}
+
+    def other_settings(self) -> dict[str, str]:
+        return for_other(self.settings(), self.settings("other_"))
+
+
+class _Suite(Record):
+    version: int = VERSION
+    claim: list[dict[str, Any]] = Field(default_factory=list)
+
+
+_COMMON = {"name", "model", "build", "question", "expect", "shows", "steps", "timeout", "memory", *SETTINGS}
+_OWN_KEYS = {name: {*question.parameters, "engine"} for name, question in QUESTIONS.items()} | {
+    "run": {"word"}
+}
+_OWN_KEYS["equivalent"] |= {"other", *(f"other_{name}" for name in SETTINGS)}
+_OWN_KEYS["language"] -= {"dfa"}
+
+
+@dataclass(frozen=True)
+class Task:
+    """One claim of a suite. `source` is its model, or the order from which that will be built."""
+
+    path: Path
+    entry: Entry
+    source: Model | Order
+    other: Model | None
+    dfa: dict[str, Any] | None
+    limits: Limits
+
+    @property
+    def stand_in(self) -> Model:
+        """The model or, until that is built, one with its alphabet."""
+        return self.source.language.model if isinstance(self.source, Order) else self.source
+
+    def claim(self, model: Model) -> Claim:
+        entry = self.entry
+        claim = Claim(QUESTIONS[entry.question], model, bound=entry.bound)
+        if claim.question.about_scores:
+            claim = claim.but(over=entry.over or "reachable")
+        elif claim.question.has_other:
+            claim = claim.but(
+                other=self.other or Decoder(model).with_arithmetic(**entry.other_settings())._model
+            )
+        elif claim.question.has_target:
+            if isinstance(self.source, Order) and not entry.model_fields_set & {"regex", "words", "dfa"}:
+                claim = self.source.language.but(model=model)
+            else:
+                claim = recognition(model, entry.regex, entry.words, self.dfa)
+        return claim.but(steps=parse_steps(entry.steps), up_to=entry.up_to, inputs=entry.inputs).validated()
+
+
+def _task(path: Path, raw: dict[str, Any]) -> Task:
+    keywords = {key: raw[key].lower() for key in ("question", "expect") if isinstance(raw.get(key), str)}
+    entry = validate(Entry, raw | keywords)
+    for key in sorted(entry.model_fields_set - _COMMON - _OWN_KEYS[entry.question]):
+        raise InputError(f"it has the key {quote(key)}, which {entry.question} does not take")
+    answers = ("accepted", "rejected") if entry.question == "run" else ("proved", "refuted")
+    if entry.expect not in (*answers, "unknown"):
+        raise InputError(
+            f"expect is {quote(entry.expect)}, but for {entry.question} it must be {', '.join(answers)} or unknown"
+        )
+    if (entry.model is None) == (entry.build is None):
+        raise InputError('it needs exactly one of the keys "model" and "build"')
+
+    def beside(name: str) -> Path:
+        return path.parent / name.replace("\\", "/")
+
+    def load(key: str, name: str, settings: dict[str, str]) -> Model:
+        file = beside(name)
+        try:
+            return Decoder.load(
+                example_path(name) if name in examples() and not os.path.isfile(file) else file, **settings
+            )._model
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+
+    source: Model | Order
+    if order := entry.build:
+        try:
+            alphabet = (
+                order.alphabet
+                if isinstance(order.alphabet, str)
+                else validate(list[str], order.alphabet, "alphabet")
+            )
+            source = Order.of(
+                alphabet, order.construction, entry.settings(), regex=order.regex, words=order.words
+            )
+        except InputError as error:
+            raise InputError(f"build: {error}") from None
+    else:
+        source = load("model", entry.model or "", entry.settings())
+    other = None if entry.other is None else load("other", entry.other, entry.other_settings())
+    dfa = beside(entry.dfa) if isinstance(entry.dfa, str) else entry.dfa
+    task = Task(
+        path,
+        entry,
+        source,
+        other,
+        None if dfa is None else asdict(read_dfa(dfa)),
+        Limits.parse(entry.timeout, entry.memory),
+    )
+    require_engine(entry.engine)
+    model = task.stand_in
+    if entry.question != "run":
+        announced(task.claim(model))
+    elif entry.word is None or parse_steps(entry.steps) == "all" or model.has_ranges:
+        raise InputError('run needs the key "word", a limit on steps, and a model without ranges')
+    else:
+        read_word(entry.word, model, "word")
+    return task
+
+
+def _require_shallow(data: object, depth: int = 0) -> None:
+    """Dotted keys nest without limit, and without the parser noticing."""
+    if depth > limits.NESTING:
+        raise RecursionError
+    for inner in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        _require_shallow(inner, depth + 1)
+
+
+def _fault(path: Path, number: int, name: object, message: str) -> InputError:
+    called = "" if name is None else f" ({quote(name)})"
+    return InputError(
+        f"{printable(str(path))}: claim {number}{called}: {message.replace('the top level', 'it', 1)}"
+    )
+
+
+def _require_words(path: Path, tasks: list[Task]) -> None:
+    """The claims' automata are built under the most generous of their limits."""
+    asked = [
+        (n, task, task.source.language) for n, task in enumerate(tasks, 1) if isinstance(task.source, Order)
+    ]
+    asked += [
+        (n, task, task.claim(task.stand_in))
+        for n, task in enumerate(tasks, 1)
+        if task.entry.question != "run"
+    ]
+    generous = Limits(
+        max((task.limits.timeout or 0 for task in tasks), default=None),
+        max((task.limits.memory or 0 for task in tasks), default=None),
+    )
+    if fault := first_fault([claim for _, _, claim in asked], generous):
+        number, task, _ = asked[fault[0]]
+        raise _fault(path, number, task.entry.name, fault[1])
+
+
+def read_suite(path: Path) -> list[Task]:
+    name, text = printable(str(path)), files.read_text(path)
+    try:
+        data = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        _require_shallow(data)
+        require_version(data, VERSION, "suites")
+        claims = validate(_Suite, data).claim
+    except RecursionError:
+        raise InputError(f"{name}: the TOML is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(
+            f"{name}: {'' if isinstance(error, InputError) else 'not valid TOML: '}{printable(str(error))}"
+        ) from None
+    tasks: dict[str, Task] = {}
+    for number, raw in enumerate(claims, 1):
+        try:
+            task = _task(path, {key.replace("-", "_"): value for key, value in raw.items()})
+            if len(task.entry.model_fields_set) != len(raw):
+                raise InputError("it has one key in two spellings")
+            if tasks.setdefault(task.entry.name, task) is not task:
+                raise InputError("name is that of an earlier claim; each name may appear once")
+        except InputError as error:
+            raise _fault(path, number, raw.get("name"), str(error)) from None
+    _require_words(path, list(tasks.values()))
+    return list(tasks.values())
+
+
+def find_suites(paths: Iterable[files.PathLike]) -> list[Path]:
+    """Each file, and the TOML files below each folder, apart from hidden ones and pyproject.toml."""
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        below = [
+            file
+            for file in sorted(path.rglob("*.[tT][oO][mM][lL]") if os.path.isdir(path) else [])
+            if file.name != "pyproject.toml"
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        ]
+        if os.path.isdir(path) and not below:
+            raise InputError(f"{printable(str(path))}: the folder holds no .toml suite")
+        found |= {os.path.realpath(file): file for file in below or [path]}
+    return list(found.values())

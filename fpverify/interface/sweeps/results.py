@@ -1,0 +1,193 @@
+"""What a sweep found: as rows, as a grid, and as the smallest format with a proof."""
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fpverify.errors import printable
+from fpverify.forms.restrictions import qualified, restrictions
+from fpverify.forms.verdict import Family
+from fpverify.interface.sweeps import tables
+from fpverify.interface.sweeps.cells import Cell
+from fpverify.interface.sweeps.latex import as_latex
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.model import words
+from fpverify.trusted.model.words import Word
+
+_RESULTS = ("verdict", "bound", "method", "witness", "reason", "seconds")
+
+
+class Answer(NamedTuple):
+    """A verdict's JSON and its sentences. A cell that crashed has the verdict `error` and a `reason`."""
+
+    result: dict[str, Any]
+    text: str
+    seconds: float
+    resumed: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return str(self.result["verdict"])
+
+
+class Grid(NamedTuple):
+    """The last setting that varies runs across, and the others down. An entry is a verdict and a short label."""
+
+    down: list[str]
+    across: str
+    columns: list[str]
+    rows: dict[tuple[str, ...], dict[str, tuple[str, str]]]
+    restrictions: list[str]
+    """Those of any cell, for a picture that has no room for labels."""
+
+
+def _witnesses(cell: Cell, result: dict[str, Any]) -> list[Family] | list[Word]:
+    def word(runs: object) -> Word:
+        return words.from_json(runs, cell.claim.model.alphabet)
+
+    if result["verdict"] != "refuted":
+        return []
+    families = [
+        Family(word(family["prefix"]), word(family["loop"]), word(family["suffix"]), family["from"])
+        for family in result.get("families", ())
+    ]
+    return families or [word(runs) for runs in result.get("words", ())]
+
+
+def _witness_text(cell: Cell, result: dict[str, Any]) -> str:
+    found = [f"{x} for k >= {x.start}" if isinstance(x, Family) else str(x) for x in _witnesses(cell, result)]
+    return "; ".join(found or map(str, result.get("vectors", ())))
+
+
+def _label(cell: Cell, answer: Answer) -> str:
+    label = qualified(answer.verdict, cell.claim)
+    if cell.claim.bound is not None:
+        return f"{label} for L = {cell.claim.bound:,}"
+    if answer.verdict != "proved" or "bound" not in answer.result:
+        return label
+    bound, relation = answer.result["bound"], "=" if answer.result["least"] else "<="
+    return f"{label}, L {relation} {bound:,}" if bound < 10**7 else f"{label}, L < 1e{len(str(bound))}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """docs/sweeps.md describes the rows."""
+
+    question: str
+    _axes: dict[str, list[str]] = field(repr=False)
+    _done: dict[int, tuple[Cell, Answer]] = field(repr=False)
+
+    def _finished(self) -> list[tuple[Cell, Answer]]:
+        return [self._done[number] for number in sorted(self._done)]
+
+    def _varying(self) -> list[str]:
+        return [name for name, values in self._axes.items() if len(values) > 1]
+
+    def _columns(self) -> list[str]:
+        used = (name for cell, _ in self._finished() for name in cell.claim.model.arithmetic.to_json())
+        given = (name for name in self._axes if name != "bound")
+        return list(dict.fromkeys(["model", *used, *given, "up_to", *_RESULTS, "inputs", "ranges"]))
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each cell, in order."""
+        blank = dict.fromkeys(self._columns())
+        return [
+            blank
+            | cell.claim.model.arithmetic.to_json()
+            | cell.settings
+            | {key: answer.result.get(key) for key in ("verdict", "method", "reason")}
+            | {"up_to": cell.claim.up_to, "bound": answer.result.get("bound", cell.claim.bound)}
+            | {"inputs": cell.claim.inputs, "ranges": cell.claim.model.has_ranges}
+            | {"witness": _witness_text(cell, answer.result) or None, "seconds": round(answer.seconds, 2)}
+            for cell, answer in self._finished()
+        ]
+
+    def _smallest(self) -> Iterator[tuple[dict[str, str], Claim, str | None, list[str]]]:
+        """The other settings, their claim, the smallest format with a proof, and the smaller undecided ones."""
+        others = [name for name in self._varying() if name != "format"]
+        groups: dict[tuple[str, ...], list[tuple[Claim, str]]] = {}
+        for cell, answer in sorted(
+            self._finished(), key=lambda pair: pair[0].claim.model.arithmetic.format.bits
+        ):
+            groups.setdefault(tuple(cell.settings[name] for name in others), []).append(
+                (cell.claim, answer.verdict)
+            )
+        for key, cells in groups.items():
+            found = [(claim.model.arithmetic.format, verdict) for claim, verdict in cells]
+            best = next((target for target, verdict in found if verdict == "proved"), None)
+            undecided = [
+                str(target)
+                for target, verdict in found
+                if verdict not in ("proved", "refuted") and (best is None or target.bits < best.bits)
+            ]
+            yield dict(zip(others, key)), cells[0][0], None if best is None else str(best), undecided
+
+    def smallest(self) -> list[dict[str, Any]]:
+        """For each combination of the other settings, the format of fewest bits in which the claim is proved.
+
+        `undecided` lists formats of fewer bits in which it was neither proved nor refuted, and `restrictions`
+        says what narrows the claim, if anything does.
+        """
+        return [
+            settings
+            | {"format": best, "undecided": undecided}
+            | ({"restrictions": found} if (found := restrictions(claim)) else {})
+            for settings, claim, best, undecided in self._smallest()
+        ]
+
+    def _smallest_text(self) -> str:
+        lines = []
+        for settings, claim, best, undecided in self._smallest():
+            line = qualified("Smallest format with a proof", claim)
+            line += f" for {', '.join(map(' '.join, settings.items()))}" if settings else ""
+            line += f": {best or 'none'}" + (f" ({', '.join(undecided)} undecided)" if undecided else "")
+            lines.append(printable(line))
+        return "\n".join(lines)
+
+    def _grid(self) -> Grid:
+        varying, finished = self._varying(), self._finished()
+        *down, across = varying if len(varying) > 1 else [*(varying or ["model"]), ""]
+        narrowed = {text: None for cell, _ in finished for text in restrictions(cell.claim)}
+        grid = Grid(down, across, self._axes.get(across, ["verdict"]), {}, list(narrowed))
+        for cell, answer in finished:
+            row = grid.rows.setdefault(tuple(cell.settings[name] for name in down), {})
+            row[cell.settings.get(across, "verdict")] = answer.verdict, _label(cell, answer)
+        return grid
+
+    def _table(self) -> list[list[str]]:
+        grid = self._grid()
+        body = [[*key, *(row.get(c, ("", ""))[1] for c in grid.columns)] for key, row in grid.rows.items()]
+        return [[printable(text) for text in line] for line in ([*grid.down, *grid.columns], *body)]
+
+    def to_json(self) -> dict[str, Any]:
+        cells = [
+            row | {"resumed": answer.resumed, "result": answer.result}
+            for row, (_, answer) in zip(self.rows, self._finished())
+        ]
+        return {"question": self.question, "cells": cells, "smallest": self.smallest()}
+
+    def to_csv(self) -> str:
+        return tables.as_csv(self._columns(), self.rows)
+
+    def to_latex(self) -> str:
+        columns = [name for name in self._varying() or ["model"] if name != "bound"]
+        rows = [
+            row
+            | {"verdict": qualified(answer.verdict, cell.claim)}
+            | {"witness": _witnesses(cell, answer.result) or row["witness"]}
+            for row, (cell, answer) in zip(self.rows, self._finished())
+        ]
+        return as_latex([*columns, "verdict", "bound", "method", "witness"], rows)
+
+    def __str__(self) -> str:
+        return tables.as_text(self._table())
+
+    def _repr_html_(self) -> str:
+        head, *body = ([html.escape(text) for text in line] for line in self._table())
+        lines = [
+            "".join(f"<th>{x}</th>" for x in head),
+            *("".join(f"<td>{x}</td>" for x in line) for line in body),
+        ]
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'

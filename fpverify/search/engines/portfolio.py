@@ -1,0 +1,261 @@
+"""Which engines take a claim, and how they share the time."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.search.elaborate.export import operations
+from fpverify.search.elaborate.obligations import beyond_the_solver
+from fpverify.search.engines import search, solving, weights
+from fpverify.search.engines.automaton import applies, automaton
+from fpverify.search.engines.cases import cases
+from fpverify.search.engines.enumeration import enumeration, seconds_to_finish
+from fpverify.search.engines.findings import Findings, Work
+from fpverify.search.engines.invariants import invariants
+from fpverify.search.engines.learning import Learner
+from fpverify.search.engines.planning import NAMES, has_small_automaton
+from fpverify.search.engines.probe import Letters
+from fpverify.search.engines.pumping import pumping
+from fpverify.search.engines.saturation import saturation
+from fpverify.search.engines.vectors import vectors
+from fpverify.trusted.cases import rule as case_rule
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Identity
+from fpverify.trusted.claims.questions import RECOGNIZES, Output
+from fpverify.trusted.kernel.identity import by_identity
+from fpverify.trusted.kernel.scope import SCOPES, out_of_scope
+from fpverify.trusted.kernel.verdicts import outside
+from fpverify.trusted.languages import dfa
+from fpverify.trusted.model.words import indices
+
+PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
+_PAIRED_LETTERS_A_SECOND = 400
+"""A proof of collapse looks at every pair of letters, in steps that cannot be interrupted."""
+_FOR_EVERY_LENGTH = ("saturation", "invariant", "automaton", "cases", "pumping", "families")
+
+
+@dataclass
+class Task:
+    """`clock` starts at a handicap and runs at `price` times real time. The task that is least far on goes next."""
+
+    name: str
+    work: Work
+    clock: float = 0.0
+    price: float = 1.0
+    estimate: float = 0.0
+    shared_from: float = float("inf")
+    """From this reading of the clock on, it runs much faster, since another worker has the task too."""
+
+    def step(self, findings: Findings) -> bool:
+        """False once it has ended."""
+        began = time.monotonic()
+        try:
+            growth = next(self.work)
+        except StopIteration:
+            return False
+        except (LimitError, MemoryError) as error:
+            findings.limits[self.name] = (
+                str(error) if isinstance(error, LimitError) else "it ran out of memory"
+            )
+            return False
+        if self.clock >= self.shared_from:
+            self.price, self.shared_from = 16 * self.price, float("inf")
+        spent = (time.monotonic() - began) * self.price
+        idle = growth == float("inf")
+        self.clock += max(spent, 0.02) if idle else spent
+        self.estimate = 0 if idle else growth * (spent if spent > 1e-3 else max(spent, self.estimate))
+        return True
+
+
+def _obstacle(task: str, engine: str, claim: Claim) -> str | None:
+    """A search takes whatever the simulator does, which refuses for itself."""
+    if engine == "smt" and task in ("invariant", "families"):
+        return beyond_the_solver(claim)
+    method = {"smt": "unrolling", "pumping": "saturation"}.get(task, task)
+    return out_of_scope(method, claim) if method in SCOPES else None
+
+
+def tasks(findings: Findings, engine: str) -> list[Task]:
+    """Those that can take the claim. Why any other cannot goes into the findings."""
+    claim, result = findings.claim, []
+    if any(model.is_large for model in claim.models):
+        findings.limits["proofs"] = "the model is too large for anything but a search among a few words"
+        searches = engine in ("auto", "search") and claim.question.is_refuted_by_outputs
+        return [Task("search", search.one_by_one(findings))] * searches
+    for task in _candidates(findings, engine):
+        if not claim.about_vectors and (reason := _obstacle(task.name, engine, claim)):
+            findings.limits[task.name] = reason
+        else:
+            result.append(task)
+    if (
+        findings.seeks_bound
+        and findings.limits
+        and not any(task.name in _FOR_EVERY_LENGTH for task in result)
+    ):
+        return []  # words of bounded length can neither give an L nor refute them all
+    return result
+
+
+def _candidates(findings: Findings, engine: str) -> list[Task]:
+    claim = findings.claim
+    if claim.about_vectors:
+        return [Task(engine, vectors(findings, engine == "smt"))]
+    constant, outputs = isinstance(claim.steps, int), not claim.question.about_scores
+    growing = claim.steps in ("n", "n^2")
+    if claim.question.finds_language:
+        exact = engine in ("auto", "automaton") and applies(claim)
+        result = [Task("learning", _learn_language(findings, engine))] * (
+            engine != "automaton" and claim.steps != "all"
+        )
+        return result + [Task("automaton", automaton(findings), 0.2)] * exact
+    pumps = claim.question.about_pairs and claim.up_to is None
+    steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
+    if claim.model.has_ranges:
+        table = [
+            (not outputs or not growing, Task("saturation", saturation(findings))),
+            (
+                steppable if engine == "smt" else outputs and constant,
+                Task("invariant", invariants(findings, engine == "smt"), 0.1),
+            ),
+            (
+                not findings.seeks_bound and claim.steps != "all",
+                Task("smt", weights.solve(findings), 0.2, 0.25),
+            ),
+            (True, Task("search", _sample_weights(findings), 0.1)),
+        ]
+        wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
+        return [task for fits, task in table if fits and task.name in wanted]
+    if engine == "smt":
+        if findings.seeks_bound and not steppable:
+            findings.limits["smt"] = (
+                "at every length, it needs sequential sums and a constant number of steps"
+            )
+        result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
+        if steppable and claim.up_to is None:
+            result.append(Task("invariant", invariants(findings, solver=True)))
+            result += [Task("families", solving.families(findings), 0.1)] * findings.seeks_bound
+        return result
+    deep, enumerating = max(len(m.layers) for m in claim.models) > 1, seconds_to_finish(claim)
+    # One step of these cannot be interrupted, so they wait for about as long as it will take.
+    invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
+    single_words = claim.question.has_shortest
+    automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
+    solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
+    cases_delay = 5.0 if not case_rule.is_listed(claim.model) else 0.5 if findings.seeks_bound else 0.1
+    table = [
+        (
+            outputs,
+            Task(
+                "enumeration",
+                enumeration(findings),
+                0.07 * (0.1 < enumerating < 60),
+                min(2, 0.05 + enumerating / 30),
+            ),
+        ),
+        (pumps, Task("pumping", pumping(findings), 0.01, 0.4)),
+        (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
+        (
+            outputs and constant,
+            Task(
+                "invariant",
+                invariants(findings),
+                0.02 if claim.question.has_target else 0.2 + invariant_delay,
+            ),
+        ),
+        (outputs, Task("search", search.loops(findings), 0.04, 1 if pumps else 0.3)),
+        (not outputs, Task("search", search.bad_scores(findings), 0.01)),
+        (
+            applies(claim),
+            Task(
+                "automaton", automaton(findings), automaton_delay, 0.02 if has_small_automaton(claim) else 0.5
+            ),
+        ),
+        (
+            case_rule.applies(claim),
+            Task("cases", cases(findings), cases_delay, 2 if findings.seeks_bound else 0.2),
+        ),
+        (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
+        (single_words, Task("search", search.needles(findings), 0.2, 0.5)),
+        (single_words, Task("search", search.deep_needles(findings), 0.5, 2)),
+        (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
+        (
+            claim.up_to is not None and claim.steps != "all",
+            Task("smt", solving.unrolling(findings, 2.0), 2.0 + solver_delay, 2),
+        ),
+    ]
+    for _, task in table if claim.question.about_pairs else ():
+        task.clock += (claim.model.letters / _PAIRED_LETTERS_A_SECOND) ** 2 * (task.name in PROVERS)
+    if engine == "auto" and claim.other is not None:
+        with contextlib.suppress(EvidenceError):
+            findings.proved(by_identity(claim, Identity()))
+    return [task for fits, task in table if fits and engine in ("auto", task.name)]
+
+
+def run(findings: Findings, waiting: list[Task], polish: float) -> Work:
+    """Before each step, yield the seconds that it should take. Ends once a conclusion is final or polished."""
+    stop, shrunk = findings.deadline, None
+    shrinks = any(task.name == "search" for task in waiting)
+    while waiting and time.monotonic() < stop:
+        if conclusion := findings.conclusion():
+            if conclusion.final:
+                return
+            stop = min(stop, time.monotonic() + polish)
+            if (
+                shrinks
+                and (witness := findings.witness)
+                and witness is not shrunk
+                and all(t.name != "shrink" for t in waiting)
+            ):
+                waiting.append(
+                    Task("shrink", search.shrinking(findings), min(t.clock for t in waiting), 0.25)
+                )
+            waiting = [t for t in waiting if time.monotonic() + t.estimate / t.price < stop]
+            if not waiting:
+                return
+        task = min(waiting, key=lambda t: t.clock + t.estimate)
+        yield task.estimate / task.price
+        if not task.step(findings):
+            waiting.remove(task)
+            shrunk = findings.witness if task.name == "shrink" else shrunk
+
+
+def _learn_language(findings: Findings, engine: str) -> Work:
+    """Guess a DFA, ask whether the decoder recognizes it, and learn from each counterexample."""
+    claim, domain = findings.claim, findings.claim.domain
+
+    def member(word: Letters, output: Output) -> bool:
+        allowed = domain.label[domain.walk(domain.starts, np.array([word], np.intp))][0] == 1
+        return bool(allowed) and (claim.up_to is None or len(word) <= claim.up_to) and claim.accepts(output)
+
+    learner = Learner(claim, member, 400)
+    while True:
+        guess, accepting = learner.tested_guess()
+        findings.report(f"trying a DFA with {len(guess):,} states")
+        found = dfa.Dfa.of(dfa.minimal(guess.labelled(np.array(accepting))), claim.model.alphabet)
+        if (stray := outside(claim.but(dfa=found))) is not None:
+            learner.refute(guess, tuple(stray))
+            yield 1
+            continue
+        inner = Findings(claim.but(question=RECOGNIZES, dfa=found), findings.memory, findings.deadline)
+        yield from (1 for _ in run(inner, tasks(inner, engine), polish=0.2))
+        conclusion, witness = inner.conclusion(), inner.witness
+        if conclusion and conclusion.verdict == "proved":
+            findings.other_lemmas += inner.lemmas
+            findings.direct = conclusion._replace(claim=claim.but(dfa=found))
+            return
+        if not witness:
+            raise LimitError(f"a DFA with {len(guess):,} states fits every word tried, but was not proved")
+        learner.refute(guess, tuple(indices(witness.word, claim.model.alphabet).tolist()))
+
+
+def _sample_weights(findings: Findings) -> Work:
+    """Look for a failing decoder among the corners and random points of the ranges, a little longer each time."""
+    for number, values in enumerate(weights.samples(findings.claim.model)):
+        inner = weights.narrowed(findings, values, 0.1 * (1 + number / 8))
+        refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
+        yield from (1 for _ in run(inner, refuters, polish=0))
+        if weights.adopt(findings, inner, values):
+            return

@@ -1,0 +1,133 @@
+"""Choosing the stretches for a saturation proof, and then the least length that they reach."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable
+
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.search.engines.findings import Findings, Work
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Saturation
+from fpverify.trusted.claims.questions import Observation
+from fpverify.trusted.kernel.saturation import Saturated, by_saturation, observe, step_count
+
+
+def grid(end: int, count: int) -> list[int]:
+    """About `count` edges in geometric progression below `end`, so single positions at first."""
+    edges = [1]
+    while edges[-1] < end and len(edges) < count:
+        ratio = math.exp((math.log(end) - math.log(edges[-1])) / (count - len(edges)))
+        edges.append(max(edges[-1] + 1, int(edges[-1] * ratio)))
+    return edges[:-1]
+
+
+def horizons(claim: Claim) -> list[int]:
+    """Lengths by which the denominators may have overflowed, from the earliest that is plausible."""
+    result = set()
+    for model in claim.models:
+        arithmetic, wide = model.arithmetic.of_attention, model.arithmetic.of_attention.accumulator
+        overflow = arithmetic.format.largest
+        if arithmetic.sum == "sequential":
+            creeps = wide.exponent_bits if arithmetic.rounding == "up" else 1
+            overflow = min(overflow, 2.0 ** (wide.mantissa_bits + creeps))
+        result |= {int(overflow * factor) * (len(model.layers) + 1) for factor in (4, 64, 4096)}
+    return sorted(result)
+
+
+def _when_the_least_terms_overflow(claim: Claim) -> int | None:
+    """Pairwise and exact sums never stall, and rounding up keeps every term above 0."""
+    settings = [model.arithmetic.of_attention for model in claim.models]
+    if claim.question.about_scores or any(a.sum == "sequential" or a.rounding != "up" for a in settings):
+        return None
+    return max(claim.first, *(4 * int(a.format.largest / a.format.least) for a in settings))
+
+
+def _survey(findings: Findings, part: Saturation) -> Callable[[int], set[Observation]]:
+    """One pass over the stretches gives the observations from each length on, past `part.first`."""
+    claim = findings.claim
+    runs = [Saturated(model, part, step_count(claim), findings.first_layers) for model in claim.models]
+    return lambda first: observe(claim, claim.scope, runs, first)
+
+
+def _offer(findings: Findings, part: Saturation) -> bool:
+    try:
+        return findings.proved(by_saturation(findings.claim, part, findings.first_layers))
+    except (LimitError, EvidenceError):
+        return False
+
+
+def _lower(findings: Findings, part: Saturation) -> Work:
+    """Narrow down the least first length, cutting the stretch where it lies into finer ones each time."""
+    claim, failing = findings.claim, findings.floor - 1
+    extra = len(claim.model.opening) + len(claim.model.closing) - 1
+    while part.first > max(failing + 1, findings.floor):
+        failing = max(failing, findings.floor - 1)
+        finer = {failing + 1 + (part.first - failing - 1) * i // 24 for i in range(25)}
+        edges = sorted({*part.edges, *(first + extra for first in finer)} - {0, -1})
+        observed = _survey(findings, dataclasses.replace(part, first=failing + 1, edges=edges))
+        firsts = [failing + 1, *(edge - extra for edge in edges if failing + 1 < edge - extra < part.first)]
+
+        def holds(first: int, observed: Callable[[int], set[Observation]] = observed) -> bool:
+            try:
+                return not claim.conflict(sorted(observed(first)))
+            except LimitError:
+                return False
+
+        at = bisect.bisect_left(firsts, True, key=holds)
+        failing = firsts[at - 1] if at else failing
+        if at < len(firsts):
+            lower = dataclasses.replace(part, first=firsts[at], edges=edges)
+            if not _offer(findings, lower):
+                return
+            part = lower
+        if part.first - failing < part.first >> 16:
+            return
+        yield 1
+
+
+def _halve(findings: Findings, part: Saturation) -> Work:
+    """Bisect with whole proofs, where one pass over every length would have too many boxes."""
+    failing, holding = findings.floor - 1, part.first
+    while holding - (failing := max(failing, findings.floor - 1)) > max(1, holding >> 16):
+        first = min(holding - 1, max(failing + 1, math.isqrt(max(failing, 1) * holding)))
+        holds = _offer(findings, dataclasses.replace(part, first=first))
+        failing, holding = (failing, first) if holds else (first, holding)
+        yield 1
+
+
+def saturation(findings: Findings) -> Work:
+    claim = findings.claim
+    if claim.question.about_scores and _offer(findings, Saturation(0, [1])):
+        return
+    if (far := _when_the_least_terms_overflow(claim)) and _offer(findings, part := Saturation(far, [1])):
+        yield 1
+        yield from _halve(findings, part)
+    folds = all(
+        m.arithmetic.sum == "sequential" and len(m.layers) == 2 and not m.has_ranges for m in claim.models
+    )
+    small = (
+        folds
+        and all(m.arithmetic.of_attention.accumulator.bits <= 8 for m in claim.models)
+        and not claim.question.about_scores
+    )
+    for count, splits, exact in [
+        (16, 0, False),
+        (64, 0, False),
+        (48, 6, False),
+        (16, 0, True),
+        (256, 0, False),
+    ]:
+        for end in horizons(claim)[:: 1 if count == 64 else 2] if small or not exact else []:
+            findings.report(f"bounding every sum up to position {end:,} and beyond")
+            first = 0 if claim.question.about_scores else max(end, claim.first)
+            part = Saturation(first, grid(end, max(count, end.bit_length())), exact, splits)
+            if _offer(findings, part):
+                yield 1
+                yield from _halve(findings, part) if exact or splits else _lower(findings, part)
+                if count > 16 or exact or (findings.bound or 0) <= findings.floor:
+                    return
+                break
+            yield 1
+        yield 4
+    raise LimitError("the bounds on long words leave the output open")

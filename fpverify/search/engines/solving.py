@@ -1,0 +1,85 @@
+"""Z3 on the unrolled forward pass, one window of lengths after another."""
+
+import math
+
+from fpverify.errors import InternalError, LimitError
+from fpverify.search.elaborate.export import operations
+from fpverify.search.engines.findings import Findings, Work
+from fpverify.search.engines.pumping import bound_output, from_words
+from fpverify.trusted.claims.questions import Observation
+from fpverify.trusted.kernel.lemmas import Lemma
+from fpverify.trusted.model.words import Word, spell
+from fpverify.trusted.smt.unrolling import Unrolled
+
+_FIRST_WINDOW = 3
+MOST_OPERATIONS = 10**6
+
+
+def unrolling(findings: Findings, patience: float | None = None) -> Work:
+    """With `patience`, a query gets that many seconds, and more each time that it runs out."""
+    claim = findings.claim
+    while findings.reach() < (needed := math.inf if findings.last_needed is None else findings.last_needed):
+        if patience and findings.conclusion():
+            return
+        first, floor = int(findings.reach()) + 1, findings.floor
+        # A symbolic length hides which token stands where, which costs little only in the simplest case.
+        wide = first == claim.first < 4 and claim.steps == 1 and all(len(m.layers) < 2 for m in claim.models)
+        last = int(min(first + (_FIRST_WINDOW - 1) * wide, needed))
+        if operations(claim, last) > MOST_OPERATIONS:
+            raise LimitError(f"the formula for {last:,} letters would be too large")
+        findings.report(f"Z3 is solving for {last:,} letters")
+        unrolled = Unrolled(claim, first, last)
+        while True:
+            try:
+                holds = _decide_window(findings, unrolled, patience or math.inf)
+                break
+            except LimitError:
+                if patience is None or findings.seconds_left <= 0:
+                    raise
+                patience *= 4
+                yield 4
+        if not holds and findings.seeks_bound:
+            # An output has changed, so the windows before this one belong to a bound that is too small.
+            findings.lemmas = [
+                found for found in findings.lemmas if found.last is None or found.last >= first
+            ]
+            if findings.floor == floor:
+                return
+        yield 2
+
+
+def _decide_window(findings: Findings, unrolled: Unrolled, seconds: float) -> bool:
+    """For collapse, a last letter's output is taken from the neighbouring parts, or from Z3's first word."""
+    claim, (word,) = findings.claim, unrolled.words
+    known: dict[int, Observation] = {}
+    for neighbour in findings.lemmas if claim.question.about_pairs else []:
+        if neighbour.last is None or neighbour.last >= findings.floor:
+            known |= {observation[0]: observation for observation in neighbour.observations}
+    while True:
+        expected = {claim.model.alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
+        values = unrolled.decide(expected, min(seconds, findings.seconds_left))
+        if isinstance(values, Lemma):
+            return findings.proved(values)
+        found = spell(word.read(values), claim.model.alphabet)
+        seen = findings.try_word(found, "smt")
+        if seen and claim.question.about_pairs and seen[0] not in known:
+            known[seen[0]] = seen
+        elif seen and claim.conflict([*known.values(), seen]):
+            if claim.question.about_pairs and (bound := findings.bound):  # the other word of the pair
+                findings.try_word(Word(((claim.model.alphabet[seen[0]], bound),)), "smt")
+            return False
+        else:
+            raise InternalError(f"Z3 and the simulator disagree on the word {found}")
+
+
+def families(findings: Findings) -> Work:
+    """Extend the solver's differing words to families, with invariants that Z3 proves."""
+    tried = set()
+    while findings.bound is None:
+        for lasso in [lasso for lasso in from_words(findings) if lasso not in tried]:
+            tried.add(lasso)
+            bound_output(findings, lasso, solver=True)
+            yield 1
+        if "smt" in findings.limits:
+            return
+        yield float("inf")

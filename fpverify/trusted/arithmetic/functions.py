@@ -1,0 +1,88 @@
+"""GELU and sinusoidal positions, correctly rounded.
+
+A float64 estimate is rounded, unless a rounding boundary lies within its error. Then mpmath decides.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.arithmetic.rounding import Rounder, quiet
+
+ACTIVATIONS = ("relu", "gelu", "gelu-tanh")
+
+GELU_FALLS_UNTIL, GELU_RISES_FROM, GELU_FLOOR = -0.76, -0.74, -0.1701
+"""Both forms have their one minimum between the first two numbers, and it is above the third."""
+
+
+def _settled(rounder: Rounder, estimate: Array, error: Array, precise: Callable[[Any, int], Any]) -> Array:
+    """`precise(mpmath, index)` gives the true value of an entry."""
+    result = np.array(rounder.round(estimate - error))
+    for i in np.flatnonzero(result < rounder.round(estimate + error)).tolist():
+        import mpmath
+
+        with mpmath.workprec(256):
+            value = precise(mpmath, i)
+            near = float(value)
+            if value != near and not np.float64(near).view(np.int64) & 1:  # round to odd
+                near = math.nextafter(near, math.inf if value > near else -math.inf)
+        result.flat[i] = rounder.round(np.asarray(near))
+    return result
+
+
+@quiet
+def gelu_estimate(x: Array, name: str) -> Array:
+    if name == "gelu":
+        return np.asarray(x / 2 * np.asarray(np.frompyfunc(math.erfc, 1, 1)(-x / math.sqrt(2)), np.float64))
+    return np.asarray(x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))))
+
+
+@quiet
+def gelu(rounder: Rounder, x: Array, name: str) -> Array:
+    """The real function, rounded once. As in PyTorch, -inf gives NaN."""
+    values, index = np.unique(x, return_inverse=True)
+    argument = np.clip(values, -16, 6)  # below, the size is under 2**-180; above, within 2**-29 of x
+
+    def precise(mp: Any, i: int) -> Any:
+        a = mp.mpf(argument[i])
+        if name == "gelu":
+            return a / 2 * mp.erfc(-a / mp.sqrt(2))
+        return a / (1 + mp.exp(-mp.sqrt(8 / mp.pi) * (a + mp.mpf("0.044715") * a**3)))
+
+    # Just under x, or just over x / 2: no format has a boundary between these and the true values.
+    large, tiny = values >= 6, np.abs(values) <= 2.0**-30
+    estimate = np.where(tiny, values / 2 + np.abs(values) * 2.0**-32, gelu_estimate(argument, name))
+    estimate = np.where(large, values * (1 - 2.0**-32), estimate)
+    result = _settled(rounder, estimate, np.where(large | tiny, 0, np.abs(estimate) * 2.0**-38), precise)
+    return np.asarray(np.where(values == -np.inf, np.nan, result)[index].reshape(np.shape(x)))
+
+
+def _angles(positions: Array, width: int, base: float) -> Array:
+    return np.asarray(positions[..., None] / base ** (np.arange(width) // 2 * 2 / width))
+
+
+def sinusoid_estimates(positions: Array, width: int, base: float) -> Array:
+    angles = _angles(positions, width, base)
+    return np.where(np.arange(width) % 2, np.cos(angles), np.sin(angles))
+
+
+def sinusoids(positions: Array, width: int, base: float, target: Format) -> Array:
+    """Coordinate 2k of position i is sin(i / base^(2k / width)), and the next its cosine; to nearest-even."""
+    some, index = np.unique(positions, return_inverse=True)
+
+    def precise(mp: Any, i: int) -> Any:
+        row, column = divmod(i, width)
+        angle = int(some[row]) / mp.mpf(base) ** (mp.mpf(column // 2 * 2) / width)
+        return mp.cos(angle) if column % 2 else mp.sin(angle)
+
+    estimate = sinusoid_estimates(some, width, base)
+    error = (_angles(some, width, base) * (4 + math.log(base)) + 4 * np.abs(estimate)) * 2.0**-51
+    return np.asarray(
+        _settled(Rounder(target, "nearest-even"), estimate, error, precise)[
+            index.reshape(np.shape(positions))
+        ]
+    )

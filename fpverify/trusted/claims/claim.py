@@ -1,0 +1,215 @@
+"""A claim: one question about one or two models, with its parameters."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpverify import limits
+from fpverify.errors import InputError, quote, suggest
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.claims.questions import Observation, Output, Question
+from fpverify.trusted.languages import dfa
+from fpverify.trusted.languages.automaton import NONE, Automaton, restrict
+from fpverify.trusted.languages.dfa import Dfa
+from fpverify.trusted.languages.regex import compile_regex
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.words import Steps, Word, budget
+
+READINGS = ("reachable", "finite", "all")
+
+INPUTS_PLACE = "the regex of inputs"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """In a verdict, `bound` and `dfa` also hold what `collapse` and `language` found."""
+
+    question: Question
+    model: Model
+    other: Model | None = None
+    steps: Steps = 1
+    up_to: int | None = None
+    inputs: str | None = None
+    bound: int | None = None
+    regex: str | None = None
+    words: tuple[Word, ...] | None = None
+    dfa: Dfa | None = None
+    over: str | None = None
+
+    def validated(self) -> "Claim":
+        """Raise InputError unless the parameters make sense together. Where positions end, so does the result.
+
+        This builds no automaton, so it is quick. `emptiness.require_words` does the rest.
+        """
+        for name in ("bound", "regex", "words", "dfa", "over"):
+            if getattr(self, name) is not None and name not in self.question.parameters:
+                raise InputError(f"{self.question.name} takes no {name}")
+        for name, value, least in (("bound", self.bound, 1), ("up-to", self.up_to, 0)):
+            if value is not None and (type(value) is not int or not least <= value < 2**512):
+                raise InputError(f"{name} is {quote(value)}, but it must be a whole number from {least} on")
+        for name, pattern in (("regex", self.regex), ("inputs", self.inputs)):
+            if not isinstance(pattern, str | None):
+                raise InputError(f"{name} is a {type(pattern).__name__}, but it must be a regex, as text")
+        if (last := self._last_length()) != self.up_to:
+            return self.but(up_to=last).validated()
+        if self.question.about_pairs and self.up_to is not None and (self.bound or 2**512) > self.up_to:
+            raise InputError(f"up-to is {self.up_to}, so collapse needs a bound of at most {self.up_to}")
+        if self.question.has_target and [self.regex, self.words, self.dfa].count(None) != 2:
+            raise InputError("recognizes needs the language as exactly one of a regex, a word list or a DFA")
+        if self.question.about_scores:
+            self._validate_reading()
+        if self.steps in ("n", "n^2") and self.up_to is None:
+            raise InputError(
+                f"steps is {self.steps}, but a budget that grows needs a bounded claim: add up-to"
+            )
+        if (self.other is None) == (self.question.has_other):
+            raise InputError("equivalent takes a second model, and no other question does")
+        needs_numbers = self.question.has_other or self.question.finds_language or self.about_vectors
+        if needs_numbers and any(model.has_ranges for model in self.models):
+            raise InputError("a model has weights that are ranges, but this question needs a number for each")
+        if self.model.has_ranges and self.model.arithmetic.attention is not None:
+            raise InputError(
+                "the model has weights that are ranges, so attention cannot have a format of its own"
+            )
+        if self.question.about_pairs and self.model.letters > limits.COLLAPSE_LETTERS:
+            raise InputError(
+                f"the alphabet has {self.model.letters:,} letters, "
+                f"but collapse takes at most {limits.COLLAPSE_LETTERS:,}"
+            )
+        if self.other is not None and set(self.other.alphabet) != set(self.model.alphabet):
+            raise InputError(
+                f"the alphabets are {quote(self.model.alphabet)} and {quote(self.other.alphabet)}, "
+                "but they must match"
+            )
+        return self
+
+    @property
+    def longest_possible(self) -> int | None:
+        """If positions end: the greatest length that leaves enough of them for the generated tokens."""
+        rooms = [room for model in self.models if (room := model.room()) is not None]
+        if not rooms or self.about_vectors:
+            return None
+        if self.steps == "all":
+            raise InputError("steps is all, but the model's positions end")
+        if isinstance(self.steps, int):
+            return min(rooms) - self.steps
+        return max((n for n in range(min(rooms) + 1) if n + budget(self.steps, n) <= min(rooms)), default=-1)
+
+    def _last_length(self) -> int | None:
+        if (longest := self.longest_possible) is None:
+            return self.up_to
+        ending = f"the model's positions end, at words of {longest:,} letters"
+        if longest < 0:
+            raise InputError(f"steps is {self.steps}, but the model has too few positions for that")
+        if self.question.about_pairs and (self.bound is None or self.bound > longest):
+            raise InputError(f"{ending}, so collapse needs a bound of at most that")
+        if self.up_to is not None and self.up_to > longest:
+            raise InputError(f"up-to is {self.up_to}, but {ending}")
+        return longest if self.up_to is None else self.up_to
+
+    def _validate_reading(self) -> None:
+        if self.over not in READINGS:
+            raise InputError(
+                f"over is {quote(self.over)}, but it must be one of {', '.join(READINGS)}"
+                f"{suggest(self.over, READINGS)}"
+            )
+        if self.over != "reachable" and (self.up_to is not None or self.inputs is not None):
+            raise InputError(f"the reading {self.over} is about vectors, so it takes no up-to or inputs")
+
+    @cached_property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,) if self.other is None else (self.model, self.other)
+
+    @property
+    def weight_files(self) -> list[Path]:
+        return [path for model in self.models for path in model.weight_files]
+
+    @property
+    def about_vectors(self) -> bool:
+        """The readings of the assumption that speak of any layer inputs, and of no words."""
+        return self.over in READINGS[1:]
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """All that observations depend on. Two claims with one subject differ only in their lengths."""
+        kind = self.question.about_pairs, self.question.about_scores
+        return (*kind, self.models, self.steps, self.inputs, self.regex, self.words, self.dfa, self.over)
+
+    @property
+    def first(self) -> int:
+        """The least length that the claim speaks of."""
+        return (self.bound or 1) if self.question.about_pairs else 0
+
+    @property
+    def compares_words(self) -> bool:
+        """Whether this is collapse over ranges, where the weights may pick the output that words agree on."""
+        return self.question.about_pairs and self.model.has_ranges
+
+    @cached_property
+    def domain(self) -> Automaton:
+        """Accepts the words that the claim speaks of, whatever their length."""
+        if self.inputs is None:
+            return dfa.everything(self.model.letters)
+        return compile_regex(self.inputs, self.model.alphabet, INPUTS_PLACE)
+
+    @property
+    def target_is_given(self) -> bool:
+        return (self.regex, self.words, self.dfa) != (None, None, None)
+
+    @cached_property
+    def target(self) -> Automaton | None:
+        """The language that the model should accept."""
+        alphabet = self.model.alphabet
+        if self.regex is not None:
+            return compile_regex(self.regex, alphabet)
+        if self.words is not None:
+            return dfa.word_list(self.words, alphabet)
+        return None if self.dfa is None else self.dfa.automaton(alphabet)
+
+    @cached_property
+    def scope(self) -> Automaton:
+        """Labels each word of the domain: 1 or 0 for a target, else 0. Its size is linear in the alphabet."""
+        base = dfa.everything(self.model.letters, 0) if self.target is None else self.target
+        if self.inputs is None and self.dfa is None:  # a DFA file may have states that no word reaches
+            return base
+        return restrict(base, self.domain, limits.AUTOMATON_STATES)
+
+    def class_of(self, labels: Array, last_letters: Array) -> Array:
+        """For words with these labels in `scope` and these last letters (NONE for the empty word)."""
+        return np.where(labels >= 0, last_letters, NONE) if self.question.about_pairs else labels
+
+    @cached_property
+    def classes(self) -> Automaton:
+        """Labels each word of the domain with its `class_of`. For collapse, that takes a state for each letter."""
+        letters = self.model.letters
+        if self.question.about_pairs:
+            base = dfa.last_letter(letters)
+        else:
+            base = dfa.everything(letters, 0) if self.target is None else self.target
+        return restrict(base, self.domain, limits.AUTOMATON_STATES)
+
+    def accepts(self, output: Output) -> bool:
+        return any(self.model.tokens.get(name) in self.model.accept for name in output)
+
+    def conflict(self, observations: Iterable[Observation]) -> list[Observation]:
+        """One or two observations that the claim rules out; none if it allows them all."""
+        return self.question.conflict(observations, self.accepts)
+
+    def but(self, **changes: Any) -> "Claim":
+        return dataclasses.replace(self, **changes)
+
+    def parameters(self) -> dict[str, Any]:
+        """The question and its parameters as JSON, under the names of the flags."""
+        result = {"question": self.question.name} | {
+            key: getattr(self, key) for key in self.question.parameters
+        }
+        if self.words is not None:
+            result["words"] = [word.to_json() for word in self.words]
+        if self.dfa is not None:
+            result["dfa"] = dataclasses.asdict(self.dfa)
+        return result

@@ -1,0 +1,109 @@
+"""The only way to a `proved` or `refuted` verdict."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fpverify import limits
+from fpverify.errors import EvidenceError, LimitError
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import (
+    Evidence,
+    Layer,
+)
+from fpverify.trusted.claims.ruling import Ruling
+from fpverify.trusted.kernel.lemmas import SOLVER, Lemma, Source, establish, trusts_of
+from fpverify.trusted.kernel.refutations import refutation
+from fpverify.trusted.languages import classes, dfa
+from fpverify.trusted.languages.automaton import product
+from fpverify.trusted.languages.paths import Paths
+
+
+def conclude(claim: Claim, verdict: str, evidence: Evidence, source: Source) -> Ruling:
+    """Raises EvidenceError unless the evidence establishes that verdict on that claim."""
+    if verdict != "proved":
+        return refutation(claim, evidence, source)
+    return (_proof_by_layers if claim.about_vectors else _proof_by_lengths)(claim, evidence, source)
+
+
+def _proof_by_layers(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
+    depth = len(claim.model.layers)
+    lemmas = [found for layer in range(depth) for found in source(claim, Layer(layer, evidence.solver), None)]
+    if not all(isinstance(found.part, Layer) for found in lemmas):
+        raise EvidenceError("a claim about vectors needs a lemma for each layer")
+    establish(claim, lemmas, depth - 1)
+    trusts = trusts_of(lemmas)
+    why = "no two inputs of any layer give such a score"
+    return Ruling("proved", claim, evidence, "smt" if SOLVER in trusts else "bounds", why, trusts)
+
+
+def _proof_by_lengths(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
+    question = claim.question
+    if (question.about_pairs and claim.bound is None) or (question.finds_language and claim.dfa is None):
+        raise EvidenceError(f"a proof of {question.name} must state what it found")
+    lemmas = [found for part in evidence.parts for found in source(claim, part, None)]
+    lemmas.sort(key=lambda found: found.first)
+    establish(claim, lemmas, claim.up_to)
+    reasons: dict[str, list[Lemma]] = {}
+    for found in lemmas:
+        reasons.setdefault(found.why, []).append(found)
+    why = "; ".join(
+        f"{_span(some)}, {reason}" if len(reasons) > 1 else reason for reason, some in reasons.items()
+    )
+    method = "+".join(dict.fromkeys(found.part.method for found in lemmas))
+    ruling = Ruling("proved", claim, evidence, method, why, trusts_of(lemmas))
+    if question.finds_language:
+        return ruling._with(details=_language(claim))
+    if not question.about_pairs or not evidence.words:
+        return ruling._with(least=claim.first == 1 if question.about_pairs else None)
+    pair = refutation(claim.but(bound=1), Evidence(words=evidence.words, steps=evidence.steps), source)
+    least = min(word.length for word in pair.words) == claim.first - 1
+    return ruling._with(
+        least=least, words=pair.words, outputs=pair.outputs, trusts=trusts_of(lemmas, *pair.trusts)
+    )
+
+
+def _span(parts: Sequence[Lemma]) -> str:
+    """The lengths of these sorted parts, with neighbours joined."""
+    spans: list[tuple[int, float]] = []
+    for part in parts:
+        first, last = part.first, math.inf if part.last is None else part.last
+        if spans and first <= spans[-1][1] + 1:
+            first, last = spans[-1][0], max(spans.pop()[1], last)
+        spans.append((first, last))
+    return " and ".join(
+        f"from length {first:,} on" if last == math.inf else f"at lengths {first:,} to {last:,}"
+        for first, last in spans
+    )
+
+
+def outside(claim: Claim) -> list[int] | None:
+    """A word that the claim's DFA accepts although it is not among the inputs, or is too long."""
+    assert claim.target is not None
+    both, allowed = product(claim.target, claim.domain, 10 * limits.AUTOMATON_STATES)
+    paths = Paths(both)
+    for state in np.flatnonzero(both.label == 1).tolist():
+        if allowed[state] != 1:
+            return paths.word(state, paths.shortest)
+        if claim.up_to is not None and paths.longest[state] > claim.up_to:
+            prefix, loop, count, suffix = paths.word_of_at_least(state, claim.up_to + 1)
+            if count > limits.AUTOMATON_STATES:
+                raise LimitError(f"counting to {claim.up_to:,} takes too many states")
+            return prefix + loop * count + suffix
+    return None
+
+
+def _language(claim: Claim) -> dict[str, Any]:
+    assert claim.target is not None
+    found, alphabet = dfa.minimal(claim.target), claim.model.alphabet
+    if outside(claim) is not None:
+        raise EvidenceError("the DFA accepts words that the claim does not speak of")
+    return {
+        "class": classes.size_class(found),
+        "dfa": dataclasses.asdict(dfa.Dfa.of(found, alphabet)),
+        "letter_set": classes.is_letter_set(found),
+        "cyclic": classes.least_period(found),
+    }

@@ -1,0 +1,155 @@
+"""A decoder's vocabulary, weights and arithmetic."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpverify.trusted.arithmetic.arrays import RANGE, Array
+from fpverify.trusted.arithmetic.formats import Arithmetic
+from fpverify.trusted.model.words import Alphabet
+
+Convert = Callable[[str, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    weight: Array
+    bias: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    """LayerNorm if it `centres`, else RMSNorm. It comes before its block, unless it is `after` the residual."""
+
+    centres: bool
+    epsilon: float
+    weight: Array | None = None
+    bias: Array | None = None
+    after: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    query: Affine
+    key: Affine
+    value: Affine
+    heads: int = 1
+    scale: Array | None = None
+    output: Affine | None = None
+    ffn: tuple[Affine, ...] = ()
+    activation: str = "relu"
+    attention_norm: Norm | None = None
+    ffn_norm: Norm | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The safetensors file that some of a model's arrays came from, and each one's name there by its place."""
+
+    path: Path
+    sha256: str
+    tensors: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A validated model file. Tokens are indices into `vocabulary`, and weights are not yet rounded."""
+
+    alphabet: Alphabet
+    special: tuple[str, ...]
+    start: int | None
+    separator: int | None
+    accept: frozenset[int]
+    arithmetic: Arithmetic
+    embedding: Array
+    positions: Array | None = dataclasses.field(default=None, kw_only=True)
+    layers: tuple[Layer, ...]
+    unembedding: Affine
+    final_norm: Norm | None = None
+    positions_end: bool = False
+    """Whether the table of positions is all that there are, rather than repeating."""
+    sinusoid_base: float | None = None
+    stored: Stored | None = dataclasses.field(default=None, compare=False)
+    """Where the weights lie is no part of the function."""
+
+    @cached_property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.alphabet + self.special
+
+    @cached_property
+    def tokens(self) -> dict[str, int]:
+        """By name."""
+        return {name: token for token, name in enumerate(self.vocabulary)}
+
+    @property
+    def letters(self) -> int:
+        return len(self.alphabet)
+
+    @property
+    def width(self) -> int:
+        return int(self.embedding.shape[1])
+
+    @property
+    def period(self) -> int:
+        """Positions that agree modulo this get the same row of the position table. Sinusoids have none."""
+        return 1 if self.positions is None else len(self.positions)
+
+    @property
+    def opening(self) -> list[int]:
+        """The tokens before the word."""
+        return [] if self.start is None else [self.start]
+
+    @property
+    def closing(self) -> list[int]:
+        """The tokens after the word."""
+        return [] if self.separator is None else [self.separator]
+
+    @cached_property
+    def has_ranges(self) -> bool:
+        return any(values.dtype == RANGE for _, values in self.arrays())
+
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether only a few words can be afforded, and no bounds."""
+        return sum(values.size for _, values in self.arrays()) > 2**22
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """What any file that holds this model still depends on."""
+        return [] if self.stored is None else [self.stored.path]
+
+    def room(self) -> int | None:
+        """How many letters and generated tokens there are positions for, if positions end."""
+        return self.period + 1 - len(self.opening + self.closing) if self.positions_end else None
+
+    def under(self, arithmetic: Arithmetic) -> "Model":
+        return dataclasses.replace(self, arithmetic=arithmetic)
+
+    def convert(self, change: Convert) -> "Model":
+        """The same model with every array of weights passed through `change(place, array)`."""
+        converted: Model = _converted(self, "", change)
+        return converted
+
+    def arrays(self) -> Iterator[tuple[str, Array]]:
+        """Every array of weights, with its place in the file."""
+        found: dict[str, Array] = {}
+        self.convert(found.setdefault)
+        return iter(found.items())
+
+
+def _converted(part: Any, place: str, change: Convert) -> Any:
+    """Every array below any field is reached, in the order of the fields, which certificates rely on."""
+    if isinstance(part, np.ndarray):
+        return change(place, part)
+    if type(part) is tuple and not any(isinstance(name, str) for name in part[:1]):
+        return tuple(_converted(item, f"{place}[{i}]", change) for i, item in enumerate(part))
+    if not isinstance(part, Model | Layer | Affine | Norm):
+        return part
+    names = [field.name for field in dataclasses.fields(part)]
+    inner = {name: _converted(getattr(part, name), f"{place}.{name}".lstrip("."), change) for name in names}
+    return dataclasses.replace(part, **inner)

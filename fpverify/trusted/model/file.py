@@ -1,0 +1,220 @@
+"""Reading a model file, and the rules between its parts."""
+
+import math
+import os
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from fpverify.errors import InputError, WeightWarning, quote, suggest
+from fpverify.limits import LARGEST_NUMBER
+from fpverify.trusted.arithmetic.arrays import RANGE, Array
+from fpverify.trusted.arithmetic.formats import Arithmetic
+from fpverify.trusted.arithmetic.rounding import round_weights
+from fpverify.trusted.model import schema
+from fpverify.trusted.model.decoder import Affine, Layer, Model, Norm, Stored
+from fpverify.trusted.model.schema import VERSION, ModelFile, Tensor
+from fpverify.trusted.model.tensors import read_tensors
+from fpverify.trusted.model.words import Alphabet
+from fpverify.validation import require_version, validate
+
+
+def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | None = None) -> Model:
+    """Validate the parsed JSON of a model file in `folder`. `tensors` stands in for a file of weights."""
+    require_version(data, VERSION, "model files")
+    file, stored = validate(ModelFile, data), None
+    if file.weights:
+        path = Path(os.path.abspath(folder / file.weights.file.replace("\\", "/")))
+        tensors, stored = (
+            read_tensors(path, file.weights.sha256),
+            Stored(path, file.weights.sha256.lower(), {}),
+        )
+    vocabulary, parts = _vocabulary(file), _Parts(tensors, stored.tensors if stored else {})
+    tokens = (len(vocabulary), f"the vocabulary has {len(vocabulary)} tokens")
+    embedding = parts.matrix(file.embedding, "embedding", tokens, None)
+    width = (embedding.shape[1], f"the model's width is {embedding.shape[1]}")
+
+    def special(name: str, place: str) -> int:
+        if name not in file.special:
+            raise InputError(
+                f"{place} is {quote(name)}, but it must be one of the special tokens, "
+                f"{quote(file.special)}{suggest(name, file.special)}"
+            )
+        return vocabulary.index(name)
+
+    return Model(
+        alphabet=Alphabet(file.alphabet),
+        special=tuple(file.special),
+        start=None if file.start is None else special(file.start, "start"),
+        separator=None if file.separator is None else special(file.separator, "separator"),
+        accept=frozenset(special(name, f"accept[{i}]") for i, name in enumerate(file.accept)),
+        arithmetic=Arithmetic.parse(file.arithmetic.model_dump(exclude_none=True), "arithmetic."),
+        embedding=embedding,
+        **parts.positions(file.positions, width),
+        layers=tuple(parts.layer(layer, f"layers[{i}]", width) for i, layer in enumerate(file.layers)),
+        unembedding=parts.affine(file.unembedding, "unembedding", tokens, width),
+        final_norm=parts.norm(file.final_norm, "final_norm", width),
+        stored=stored,
+    )
+
+
+def _vocabulary(file: ModelFile) -> list[str]:
+    if not file.alphabet:
+        raise InputError("alphabet is empty, but it needs at least one letter")
+    seen: dict[str, str] = {}
+    for key, names in (("alphabet", file.alphabet), ("special", file.special)):
+        for i, name in enumerate(names):
+            if not name:
+                raise InputError(f"{key}[{i}] is empty, but a token needs a name")
+            if name in seen:
+                raise InputError(
+                    f"{key}[{i}] is {quote(name)}, a duplicate of {seen[name]}; each token may appear once"
+                )
+            seen[name] = f"{key}[{i}]"
+    for name, count in Counter(file.accept).items():
+        if count > 1:
+            raise InputError(f"accept has the duplicate token {quote(name)}; each token may appear once")
+    return list(seen)
+
+
+_Size = tuple[int, str]
+"""A required size, and the rule that requires it."""
+
+
+def _require(place: str, actual: int, unit: str, size: _Size | None) -> None:
+    if size is not None and actual != size[0]:
+        raise InputError(f"{place} has {actual} {unit}, but {size[1]}")
+    if actual == 0:
+        raise InputError(f"{place} has 0 {unit}, but it needs at least one")
+
+
+def _vector(weights: list[Any]) -> Array:
+    if any(isinstance(w, tuple) for w in weights):
+        return np.array([w if isinstance(w, tuple) else (w, w) for w in weights], RANGE)
+    return np.array(weights, np.float64)
+
+
+def _outputs(affine: Affine, place: str) -> _Size:
+    return len(affine.weight), f"{place}.weight has {len(affine.weight)} rows"
+
+
+class _Parts:
+    """Builds arrays from lists or tensors, and notes in `used` which tensor went to which place."""
+
+    def __init__(self, tensors: dict[str, Array] | None, used: dict[str, str]) -> None:
+        self._tensors, self._used = tensors, used
+
+    def _tensor(self, tensor: Tensor, place: str, axes: int) -> Array:
+        said = f"{place} is the tensor {quote(tensor.name)}, but"
+        if self._tensors is None:
+            raise InputError(f'{said} the model lacks the key "weights"')
+        if tensor.name not in self._tensors:
+            raise InputError(
+                f"{said} the weights have no floats of that name{suggest(tensor.name, self._tensors)}"
+            )
+        if (values := self._tensors[tensor.name]).ndim != axes:
+            raise InputError(f"{said} that has {values.ndim} axes rather than {axes}")
+        self._used[place] = tensor.name
+        return values
+
+    def vector(self, entries: list[Any] | Tensor | None, place: str, size: _Size) -> Array | None:
+        if entries is None:
+            return None
+        values = self._tensor(entries, place, 1) if isinstance(entries, Tensor) else _vector(entries)
+        _require(place, len(values), "entries", size)
+        return values if values.dtype == RANGE else np.asarray(values, np.float64)
+
+    def matrix(
+        self, rows: list[list[Any]] | Tensor, place: str, height: _Size | None, width: _Size | None
+    ) -> Array:
+        if isinstance(rows, Tensor):
+            values = self._tensor(rows, place, 2)
+            _require(place, len(values), "rows", height)
+            _require(place, values.shape[1], "columns", width)
+            return values
+        _require(place, len(rows), "rows", height)
+        if len({len(row) for row in rows}) > 1:
+            for i, row in enumerate(rows):
+                _require(
+                    f"{place}[{i}]", len(row), "columns", width or (len(rows[0]), f"row 0 has {len(rows[0])}")
+                )
+        _require(place, len(rows[0]), "columns", width)
+        return _vector([w for row in rows for w in row]).reshape(len(rows), -1)
+
+    def positions(self, entry: object, width: _Size) -> dict[str, Any]:
+        """The fields of a `Model`."""
+        if entry is None:
+            return {"positions": None}
+        if not isinstance(entry, dict) or "tensor" in entry:
+            rows = validate(cast(Any, schema.Matrix), entry, "positions")
+            return {"positions": self.matrix(rows, "positions", None, width)}
+        kind = validate(schema.PositionsEntry, entry, "positions")
+        if kind.type == "sinusoidal" and kind.table is None:
+            return {"positions": None, "sinusoid_base": kind.base or 10000.0}
+        if kind.type == "learned" and kind.table is not None and kind.base is None:
+            return {"positions": self.matrix(kind.table, "positions", None, width), "positions_end": True}
+        raise InputError('positions that are learned take a "table", and sinusoidal ones at most a "base"')
+
+    def affine(self, file: schema.AffineEntry, place: str, outputs: _Size | None, inputs: _Size) -> Affine:
+        bare = Affine(self.matrix(file.weight, f"{place}.weight", outputs, inputs))
+        return Affine(bare.weight, self.vector(file.bias, f"{place}.bias", _outputs(bare, place)))
+
+    def norm(self, file: schema.FinalNormEntry | None, place: str, width: _Size) -> Norm | None:
+        if file is None:
+            return None
+        weight, bias = (
+            self.vector(getattr(file, key), f"{place}.{key}", width) for key in ("weight", "bias")
+        )
+        after = isinstance(file, schema.NormEntry) and file.place == "after"
+        return Norm(file.type == "layer", file.epsilon + 0.0, weight, bias, after)
+
+    def layer(self, file: schema.LayerEntry, place: str, width: _Size) -> Layer:
+        query = self.affine(file.query, f"{place}.query", None, width)
+        key = self.affine(file.key, f"{place}.key", _outputs(query, f"{place}.query"), width)
+        direct = None if file.output else (width[0], f"{width[1]} and the layer has no output map")
+        value = self.affine(file.value, f"{place}.value", direct, width)
+        for name, part in (("query", query), ("value", value)):
+            if len(part.weight) % file.heads:
+                raise InputError(
+                    f"{place}.heads is {file.heads}, but it must divide the {len(part.weight)} rows "
+                    f"of {place}.{name}.weight"
+                )
+        output = None
+        if file.output:
+            output = self.affine(file.output, f"{place}.output", width, _outputs(value, f"{place}.value"))
+        ffn, inputs = [], width
+        for i, stage in enumerate(file.ffn or []):
+            last = i == len(file.ffn or []) - 1
+            ffn.append(self.affine(stage, f"{place}.ffn[{i}]", width if last else None, inputs))
+            inputs = _outputs(ffn[-1], f"{place}.ffn[{i}]")
+        scale = None if file.scale is None else _vector([file.scale]).reshape(())
+        if file.ffn_norm and not ffn:
+            raise InputError(f"{place} has an ffn_norm, but no ffn")
+        norms = (
+            self.norm(getattr(file, key), f"{place}.{key}", width) for key in ("attention_norm", "ffn_norm")
+        )
+        return Layer(query, key, value, file.heads, scale, output, tuple(ffn), file.activation, *norms)
+
+
+def warn_of_overflow(model: Model) -> None:
+    """Warn once if finite weights become infinite in the model's format."""
+    found = []
+    for place, values in model.arrays():
+        target = (model.arithmetic.of_attention if place.endswith(".scale") else model.arithmetic).format
+        for ends in (values["low"], values["high"]) if values.dtype == RANGE else (values,):
+            for at in map(tuple, np.argwhere(np.abs(ends) > target.largest)):
+                if np.isfinite(ends[at]) and np.isinf(round_weights(ends[at], target)):
+                    found.append((place + "".join(f"[{i}]" for i in at), float(ends[at]), target))
+    if found:
+        place, value, target = found[0]
+        others = f"; so do {len(found) - 1} more weights" if len(found) > 1 else ""
+        size = "beyond float64" if abs(value) == LARGEST_NUMBER else f"{value:g}"
+        warnings.warn(
+            f"{place} is {size}, which rounds to {math.copysign(math.inf, value)} in {target} "
+            f"(largest value {target.largest:g}){others}",
+            WeightWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,202 @@
+"""The forward pass, written once over the arithmetic interface.
+
+Vectors lie along the last axis, heads along the one before it, and the positions that a query attends to
+along the first. Any axes in between are batches.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from fpverify.errors import LimitError
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.arithmetic.functions import sinusoids
+from fpverify.trusted.arithmetic.operations import Operations
+from fpverify.trusted.model.decoder import Affine, Model, Norm
+
+Ops = TypeVar("Ops", bound=Operations)
+
+NAN_TOKEN = 0
+"""Zero weights are not skipped, so one NaN in the last vector makes every logit NaN, and the first wins."""
+
+
+class Attention(NamedTuple):
+    """What the heads compute for a query."""
+
+    scores: Array
+    denominator: Array
+    result: Array
+
+
+class Heads(NamedTuple):
+    maximum: Array
+    denominator: Array
+    numerator: Array
+
+
+def _passed(x: Array, source: Operations, target: Operations) -> Array:
+    return x if source is target else target.cast(x)
+
+
+class Forward(Generic[Ops]):
+    """The blocks of one model under one interpretation of its arithmetic. Layers are given by number.
+
+    From queries, keys and values up to `normalise`, everything is in the arithmetic of `inner`.
+    """
+
+    def __init__(self, model: Model, ops: Ops) -> None:
+        self.model, self.ops = model, ops
+        self.inner, self.norming = ops.under(ops.arithmetic.of_attention), ops.under(ops.arithmetic.of_norms)
+        self.weights = model.convert(
+            lambda at, values: (self.inner if at.endswith(".scale") else ops).weights(values)
+        )
+        self.depth = len(model.layers)
+        self.shifted = ops.arithmetic.softmax != "plain"
+        self.online = ops.arithmetic.softmax == "online"
+        self.divides_weights = ops.arithmetic.divide == "weights"
+
+    def embed(self, tokens: Array, positions: Array) -> Array:
+        x = self.weights.embedding[tokens]
+        return self.place(x.astype(np.float64) if x.dtype == np.float32 else x, positions)
+
+    def embed_by_phase(self, tokens: Array, phases: Array) -> Array:
+        """For callers that know positions only modulo the period."""
+        if self.model.sinusoid_base is not None:
+            raise LimitError("sinusoidal positions never repeat")
+        return self.embed(tokens, phases)
+
+    def place(self, x: Array, positions: Array) -> Array:
+        """Add the vectors of these positions, if there are any."""
+        if (base := self.model.sinusoid_base) is not None:
+            return self.ops.add(x, self.sinusoids(positions, base))
+        table = self.weights.positions
+        return x if table is None else self.ops.add(x, table[positions % len(table)])
+
+    def sinusoids(self, positions: Array, base: float) -> Array:
+        return self.ops.weights(sinusoids(positions, self.model.width, base, self.ops.arithmetic.format))
+
+    def affine(self, weights: Affine, x: Array) -> Array:
+        rows = x.reshape(-1, 1, x.shape[-1])
+        at_once = max(1, 2**17 // weights.weight.size)
+        blocks = range(0, max(len(rows), 1), at_once)
+        result = np.concatenate(
+            [self.ops.dot(weights.weight, rows[i : i + at_once], weights.bias) for i in blocks]
+        )
+        return result.reshape(*x.shape[:-1], len(weights.weight))
+
+    def norm(self, weights: Norm | None, x: Array, after: bool = False) -> Array:
+        """Apply a norm if there is one at this place."""
+        if weights is None or weights.after != after:
+            return x
+        ops, shape = self.norming, x.shape
+        x, count = _passed(x.reshape(-1, shape[-1]), self.ops, ops), ops.constant(shape[-1])
+        if weights.centres:
+            x = ops.sub(x, ops.div(ops.sum(x.T), count)[:, None])
+        x = self.standardise(x, ops.div(ops.sum(ops.square(x).T), count)[:, None], weights.epsilon)
+        if weights.weight is not None:
+            x = ops.mul(x, _passed(weights.weight, self.ops, ops))
+        if weights.bias is not None:
+            x = ops.add(x, _passed(weights.bias, self.ops, ops))
+        return _passed(x, ops, self.ops).reshape(shape)
+
+    def standardise(self, x: Array, mean_square: Array, epsilon: float) -> Array:
+        ops = self.norming
+        return ops.over(x, ops.sqrt(ops.add(mean_square, ops.constant(epsilon))))
+
+    def _by_head(self, layer: int, weights: Affine, x: Array) -> Array:
+        parts = self.weights.layers[layer]
+        result = _passed(self.affine(weights, self.norm(parts.attention_norm, x)), self.ops, self.inner)
+        return result.reshape(*x.shape[:-1], parts.heads, len(weights.weight) // parts.heads)
+
+    def queries(self, layer: int, x: Array) -> Array:
+        return self._by_head(layer, self.weights.layers[layer].query, x)
+
+    def keys(self, layer: int, x: Array) -> Array:
+        return self._by_head(layer, self.weights.layers[layer].key, x)
+
+    def values(self, layer: int, x: Array) -> Array:
+        return self._by_head(layer, self.weights.layers[layer].value, x)
+
+    def scores(self, layer: int, queries: Array, keys: Array) -> Array:
+        scores, scale = self.inner.dot(queries, keys), self.weights.layers[layer].scale
+        return scores if scale is None else self.inner.mul(scores, scale)
+
+    def terms(self, scores: Array, maximum: Array) -> Array:
+        """The terms of the denominator. A plain softmax ignores `maximum`."""
+        return self.inner.exp(self.inner.sub(scores, maximum) if self.shifted else scores)
+
+    def products(self, terms: Array, denominator: Array, values: Array) -> Array:
+        """The terms of the numerator, when the softmax has two passes."""
+        if self.online:
+            raise LimitError("the online softmax has no final denominator to sum under")
+        return self.inner.term(
+            (self.shares(terms, denominator) if self.divides_weights else terms)[..., None], values
+        )
+
+    def shares(self, terms: Array, denominator: Array) -> Array:
+        return self.inner.over(terms, denominator)
+
+    def normalise(self, numerator: Array, denominator: Array) -> Array:
+        result = numerator if self.divides_weights else self.inner.over(numerator, denominator[..., None])
+        return _passed(result, self.inner, self.ops)
+
+    def attend(self, layer: int, queries: Array, keys: Array, values: Array, visible: Array) -> Attention:
+        """Softmax attention. `visible` has no axis for heads, and hides only trailing positions."""
+        ops, visible = self.inner, visible[..., None]
+        scores = self.scores(layer, queries, keys)
+        if self.online:
+            _, denominator, numerator = self.one_pass(self.nothing_seen(), scores, values, visible)
+        else:
+            maximum = ops.max(ops.mask(visible, scores, -np.inf)) if self.shifted else scores
+            terms = ops.mask(visible, self.terms(scores, maximum), 0.0)
+            denominator = ops.sum(terms)
+            numerator = ops.sum(ops.mask(visible[..., None], self.products(terms, denominator, values), 0.0))
+        return Attention(scores, denominator, self.normalise(numerator, denominator))
+
+    def nothing_seen(self) -> Heads:
+        """The maximum starts finite, so that a first score of -inf gives 0 rather than NaN."""
+        return Heads(*map(self.inner.constant, (-self.inner.arithmetic.format.largest, 0, 0)))
+
+    def one_pass(self, state: Heads, scores: Array, values: Array, visible: Array) -> Heads:
+        """Take the online softmax through more blocks. One that is wholly hidden changes no result."""
+        ops, size = self.inner, self.inner.arithmetic.block
+        for block in (slice(i, i + size) for i in range(0, len(scores), size)):
+            some = ops.mask(visible[block], scores[block], -np.inf)
+            maximum = ops.max(np.concatenate([np.broadcast_to(state.maximum, some[:1].shape), some]))
+            fading = self.terms(state.maximum, maximum)
+            terms = ops.mask(visible[block], self.terms(scores[block], maximum), 0.0)
+            narrowed = _passed(_passed(terms, ops, self.ops), self.ops, ops)
+            products = ops.mask(visible[block][..., None], ops.term(narrowed[..., None], values[block]), 0.0)
+            state = Heads(
+                maximum,
+                ops.add(ops.mul(fading, state.denominator), ops.sum(terms)),
+                ops.add(ops.mul(fading[..., None], state.numerator), ops.sum(products)),
+            )
+        return state
+
+    def finish(self, layer: int, x: Array, heads: Array) -> Array:
+        """The rest of a layer."""
+        return self.feed(layer, self.mix(layer, x, heads))
+
+    def mix(self, layer: int, x: Array, heads: Array) -> Array:
+        """The output map and its residual."""
+        weights = self.weights.layers[layer]
+        mixed = heads.reshape(*heads.shape[:-2], len(weights.value.weight))
+        return self.ops.add(x, mixed if weights.output is None else self.affine(weights.output, mixed))
+
+    def feed(self, layer: int, x: Array) -> Array:
+        """What follows that residual."""
+        weights, ops = self.weights.layers[layer], self.ops
+        x = self.norm(weights.attention_norm, x, after=True)
+        if not weights.ffn:
+            return x
+        hidden = self.affine(weights.ffn[0], self.norm(weights.ffn_norm, x))
+        for part in weights.ffn[1:]:
+            active = (
+                ops.relu(hidden) if weights.activation == "relu" else ops.gelu(hidden, weights.activation)
+            )
+            hidden = self.affine(part, active)
+        return self.norm(weights.ffn_norm, ops.add(x, hidden), after=True)
+
+    def logits(self, x: Array) -> Array:
+        return self.affine(self.weights.unembedding, self.norm(self.weights.final_norm, x))

@@ -1,0 +1,124 @@
+"""The keys of a model file, and the type of each."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
+
+from fpverify.limits import LARGEST_NUMBER
+from fpverify.trusted.model.numbers import to_number
+from fpverify.validation import Record, Whole
+
+VERSION = 1
+
+
+def _weight(value: object) -> float | tuple[float, float]:
+    if not isinstance(value, dict):
+        return to_number(value)
+    if set(value) != {"min", "max"}:
+        raise ValueError('a range must have exactly the keys "min" and "max"')
+    low, high = to_number(value["min"]), to_number(value["max"])
+    if not low <= high:
+        raise ValueError("a range's min must be at most its max, and neither may be NaN")
+    return (low, high) if low < high else low
+
+
+class Tensor(NamedTuple):
+    """Stands for an array in the file of weights."""
+
+    name: str
+
+
+def _or_tensor(value: object, as_list: Callable[[object], Any]) -> Any:
+    if isinstance(value, dict) and list(value) == ["tensor"] and isinstance(value["tensor"], str):
+        return Tensor(value["tensor"])
+    return as_list(value)
+
+
+def _real(least: float) -> PlainValidator:
+    def read(value: object) -> float:
+        if not least <= (number := to_number(value)) < LARGEST_NUMBER:
+            raise ValueError(f"it must be a finite number from {least:g} on")
+        return number
+
+    return PlainValidator(read)
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+_Keyword = BeforeValidator(_lower)
+_Weight = Annotated[Any, PlainValidator(_weight)]
+_Vector = Annotated[list[_Weight], WrapValidator(_or_tensor)]
+Matrix = Annotated[list[list[_Weight]], WrapValidator(_or_tensor)]
+
+
+class FinalNormEntry(Record):
+    type: Annotated[Literal["layer", "rms"], _Keyword]
+    epsilon: Annotated[float, _real(0)]
+    weight: _Vector | None = None
+    bias: _Vector | None = None
+
+
+class NormEntry(FinalNormEntry):
+    place: Annotated[Literal["before", "after"], _Keyword]
+
+
+class PositionsEntry(Record):
+    type: Annotated[Literal["learned", "sinusoidal"], _Keyword]
+    table: Matrix | None = None
+    base: Annotated[float, _real(1)] | None = None
+
+
+class _Weights(Record):
+    file: str
+    sha256: str
+
+
+class AffineEntry(Record):
+    weight: Matrix
+    bias: _Vector | None = None
+
+
+class LayerEntry(Record):
+    query: AffineEntry
+    key: AffineEntry
+    value: AffineEntry
+    heads: Whole = Field(1, ge=1)
+    scale: _Weight | None = None
+    output: AffineEntry | None = None
+    ffn: list[AffineEntry] | None = None
+    activation: Annotated[Literal["relu", "gelu", "gelu-tanh"], _Keyword] = "relu"
+    attention_norm: NormEntry | None = None
+    ffn_norm: NormEntry | None = None
+
+
+class Settings(Record):
+    format: str | None = None
+    rounding: str | None = None
+    sum: str | None = None
+    accumulator: str | None = None
+    softmax: str | None = None
+    divide: str | None = None
+    attention: str | None = None
+    products: str | None = None
+    division: str | None = None
+    block: Any = None
+    like: str | None = None
+
+
+class ModelFile(Record):
+    version: Whole
+    alphabet: list[str]
+    special: list[str]
+    start: str | None = None
+    separator: str | None = None
+    accept: list[str]
+    arithmetic: Settings
+    embedding: Matrix
+    positions: Any = None
+    layers: list[LayerEntry]
+    final_norm: FinalNormEntry | None = None
+    unembedding: AffineEntry
+    weights: _Weights | None = None

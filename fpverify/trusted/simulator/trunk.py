@@ -1,0 +1,214 @@
+"""One long token sequence, evaluated once so that any prefix of it can be continued.
+
+Equal vectors are stored once, and equal queries share their sums, so memory is linear in the length.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fpverify.trusted.arithmetic.arrays import Array, distinct
+from fpverify.trusted.arithmetic.operations import Numbers
+from fpverify.trusted.arithmetic.tables import AffineTable, has_table
+from fpverify.trusted.model.decoder import Affine, Model
+from fpverify.trusted.model.features import EVERY_SETTING
+from fpverify.trusted.model.forward import Forward, Heads
+from fpverify.trusted.simulator.prefix import Prefixes
+
+_TABLE_SIZE = 2**21
+_PLAIN_ADDITIONS = 2**26
+_LEAST_STEP = 2**11
+"""A position costs about this many additions, however few are made there."""
+
+
+class Simulator(Forward[Numbers]):
+    """The forward pass on exact numbers, by look-up where that is quicker."""
+
+    def __init__(self, model: Model) -> None:
+        EVERY_SETTING.plus("ranges").require(model)  # ranges get an error of their own
+        super().__init__(model, Numbers(model.arithmetic))
+        self._tables: dict[Affine, AffineTable] = {}
+
+    def affine(self, weights: Affine, x: Array) -> Array:
+        if not has_table(self.model.arithmetic, weights.weight):
+            return super().affine(weights, x)
+        if weights not in self._tables:
+            self._tables[weights] = AffineTable(self.model.arithmetic, weights.weight, weights.bias)
+        return (
+            self._tables[weights].at(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], len(weights.weight))
+        )
+
+
+@functools.lru_cache(maxsize=2)
+def simulator(model: Model) -> Simulator:
+    return Simulator(model)
+
+
+class Own(NamedTuple):
+    """Positions that follow the cut, by position and readout."""
+
+    keys: Array
+    values: Array
+    visible: Array
+
+
+def groups(lane: Array, size: int) -> Iterator[tuple[slice, Array]]:
+    """Lanes `size` at a time, each time with the readouts that use them."""
+    lanes, size = int(lane.max()) + 1, max(1, size)
+    order = np.argsort(lane, kind="stable")
+    edges = np.searchsorted(lane[order], np.arange(0, lanes + size, size))
+    for i, first in enumerate(range(0, lanes, size)):
+        yield slice(first, first + size), order[edges[i] : edges[i + 1]]
+
+
+class Memory:
+    """What one layer sees of a trunk: its distinct input vectors, and which stands at each position."""
+
+    def __init__(self, forward: Simulator, layer: int, vectors: Array, prefixes: Prefixes) -> None:
+        self.forward, self.layer, self.vectors, self.prefixes = forward, layer, vectors, prefixes
+        self.keys, self.values = forward.keys(layer, vectors), forward.values(layer, vectors)
+
+    def scores(self, queries: Array, cut: Array) -> Array:
+        """By item and query, for the items that come before the last cut."""
+        items = max(1, self.prefixes.seen[cut.max()])
+        return self.forward.scores(self.layer, queries, self.keys[:items, None])
+
+    def attend(self, queries: Array, query: Array, cut: Array, own: Own | None = None) -> Heads:
+        """For each readout, attention from queries[query] over `cut` positions, then over its own."""
+        if own is None:
+            keys, values = (np.empty((0, len(cut), *x.shape[1:])) for x in (self.keys, self.values))
+            own = Own(keys, values, np.empty((0, len(cut)), bool))
+        first, number = distinct(queries)
+        queries, query = queries[first], number[query]
+        shape = (len(cut), *self.values.shape[1:])
+        result = Heads(np.empty(shape[:2]), np.empty(shape[:2]), np.empty(shape))
+        for lanes, rows in groups(query, _TABLE_SIZE // self.keys[..., 0].size):
+            if len(rows):
+                mine = Own(*(part[:, rows] for part in own))
+                found = self._attend(queries[lanes], query[rows] - lanes.start, cut[rows], mine)
+                for whole, part in zip(result, found):
+                    whole[rows] = part
+        return result
+
+    def _attend(self, queries: Array, query: Array, cut: Array, own: Own) -> Heads:
+        forward, visible = self.forward, own.visible[..., None]
+        scores = self.scores(queries, cut)
+        own_scores = own.keys[..., 0]
+        if len(own.keys):
+            own_scores = forward.scores(self.layer, queries[query], own.keys)
+        if forward.online:
+            return self._one_pass(scores, query, cut, own._replace(keys=own_scores))
+        maximum = np.zeros(own_scores.shape[1:])
+        if forward.shifted:
+            so_far = np.maximum.accumulate(np.concatenate([np.full_like(scores[:1], -np.inf), scores]))
+            own_maximum = np.where(visible, own_scores, -np.inf).max(axis=0, initial=-np.inf)
+            maximum = np.maximum(so_far[self.prefixes.seen[cut], query], own_maximum)
+
+        def terms(items: slice, rows: Array) -> Array:
+            return forward.terms(scores[items, query[rows]], maximum[rows])
+
+        def products(items: slice, rows: Array) -> Array:
+            return forward.products(terms(items, rows), denominator[rows], self.values[items, None])
+
+        own_terms = np.where(visible, forward.terms(own_scores, maximum), 0)
+        denominator = self._totals(terms, (query, maximum), cut, own_terms)
+        own_products = np.where(visible[..., None], forward.products(own_terms, denominator, own.values), 0)
+        lanes = (query, maximum, denominator) if forward.divides_weights else (query, maximum)
+        return Heads(maximum, denominator, self._totals(products, lanes, cut, own_products))
+
+    def _one_pass(self, scores: Array, query: Array, cut: Array, own: Own) -> Heads:
+        """Whole blocks are shared by the readouts of a query. `own` has scores in place of keys."""
+        forward, items, size = self.forward, self.prefixes.items, self.forward.inner.arithmetic.block
+        shape, state = (len(cut), *self.values.shape[1:]), forward.nothing_seen()
+        result = Heads(np.empty(shape[:2]), np.empty(shape[:2]), np.empty(shape))
+        for blocks, rows in groups(cut // size, 1):
+            if blocks.start:
+                some = items[(blocks.start - 1) * size : blocks.start * size]
+                state = forward.one_pass(
+                    state, scores[some], self.values[some, None], np.ones((size, 1, 1), bool)
+                )
+            for whole, part in zip(result, state):
+                whole[rows] = part[query[rows]] if blocks.start else part
+        at_once = max(1, _TABLE_SIZE // ((size + len(own.keys)) * self.values[0].size))
+        for rows in np.array_split(np.argsort(cut % size), -(-len(cut) // at_once)):
+            left = cut[rows] % size
+            step = np.arange(left.max() + len(own.keys))[:, None]
+            some = items[np.minimum(cut[rows] - left + step, cut[rows] - 1)]
+            rest = Own(scores[some, query[rows]], self.values[some], step < left)
+            for j in range(len(own.keys)):
+                for whole, part in zip(rest, own):
+                    whole[left + j, np.arange(len(rows))] = part[j, rows]
+            state = Heads(*(part[rows] for part in result))
+            for whole, part in zip(
+                result, forward.one_pass(state, rest.keys, rest.values, rest.visible[..., None])
+            ):
+                whole[rows] = part
+        return result
+
+    def _totals(
+        self, table: Callable[[slice, Array], Array], key: tuple[Array, ...], cut: Array, more: Array
+    ) -> Array:
+        """Sum `table(items, readouts)`, building it only for one readout of each lane."""
+        first, lane = distinct(*key)
+        result = np.empty(more.shape[1:])
+        for lanes, rows in groups(lane, _TABLE_SIZE // self.values.size):
+            items = slice(max(1, self.prefixes.seen[cut[rows].max()]))
+            terms = table(items, first[lanes])
+            result[rows] = self.prefixes.totals(terms, lane[rows] - lanes.start, cut[rows], more[:, rows])
+        return result
+
+
+class Trunk:
+    """`loops` are lengths of blocks that may repeat, beyond the short ones that are always looked for.
+
+    With `stepwise`, every addition is made one by one unless a layer has too many; `leapt` tells
+    whether one had.
+    """
+
+    def __init__(
+        self, forward: Simulator, tokens: Array, loops: Sequence[int] = (), stepwise: bool = False
+    ) -> None:
+        self.forward, self.length, self.leapt = forward, len(tokens), not stepwise
+        self.memories: list[Memory] = []
+        model = forward.model
+        periods = [int(np.lcm(p, m)) for p in (*range(1, 7), *loops) for m in (1, model.period)]
+        positions = np.arange(len(tokens))
+        first, items = distinct(
+            tokens, positions % model.period if model.sinusoid_base is None else positions
+        )
+        vectors = forward.embed(tokens[first], first)
+        for layer in range(forward.depth):
+            inner = layer < forward.depth - 1
+            prefixes = Prefixes(forward.inner.arithmetic, items, periods)
+            memory = Memory(forward, layer, vectors, prefixes)
+            heads = self._everywhere(memory) if inner else None
+            lanes = len(distinct(items, *heads[:2])[0]) if heads else 1
+            if (
+                stepwise
+                and not forward.online
+                and max(lanes * memory.values[0].size, _LEAST_STEP) * len(tokens) <= _PLAIN_ADDITIONS
+            ):
+                memory = Memory(forward, layer, vectors, Prefixes(forward.inner.arithmetic, items, ()))
+                heads = self._everywhere(memory) if inner else None
+            else:
+                self.leapt |= not forward.online
+            self.memories.append(memory)
+            if heads:
+                results = forward.normalise(heads.numerator, heads.denominator)
+                first, pair = distinct(items, results)
+                vectors = forward.finish(layer, vectors[items[first]], results[first])
+                first, number = distinct(vectors)
+                vectors, items = vectors[first], number[pair]
+        self._vectors, self._items = vectors, items
+
+    def _everywhere(self, memory: Memory) -> Heads:
+        queries, items = self.forward.queries(memory.layer, memory.vectors), memory.prefixes.items
+        cuts = np.arange(1, len(items) + 1)
+        blocks = [slice(i, i + 2**18) for i in range(0, len(items), 2**18)]
+        return Heads(*map(np.concatenate, zip(*(memory.attend(queries, items[b], cuts[b]) for b in blocks))))
+
+    def last_inputs(self, positions: Array) -> Array:
+        """The last layer's input at these positions."""
+        return np.asarray(self._vectors[self._items[positions]])

@@ -1,0 +1,295 @@
+"""The forward pass as one FPSort formula, over a word whose letters and length are symbolic."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fpverify.errors import EvidenceError
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.evidence import Unrolling
+from fpverify.trusted.claims.questions import Observation
+from fpverify.trusted.kernel.lemmas import (
+    CLAUSES,
+    EXP,
+    GELU,
+    RELAXED,
+    SIMULATOR,
+    SOLVER,
+    Lemma,
+    admit,
+    lemma,
+    letter_tokens,
+)
+from fpverify.trusted.languages.automaton import Automaton
+from fpverify.trusted.model.forward import Forward
+from fpverify.trusted.model.words import budget
+from fpverify.trusted.smt import text
+from fpverify.trusted.smt.script import Script
+from fpverify.trusted.smt.solver import Status, require_premises, solve
+from fpverify.trusted.smt.terms import Terms
+from fpverify.trusted.smt.text import Query, all_of, any_of, negate
+
+Generated = list[dict[str, str]]
+"""For each step, the condition under which each token is generated. None holds once the output has ended."""
+
+
+class SymbolicWord:
+    """Any word with a length from `first` to `last`. Letters past its end are ignored."""
+
+    def __init__(self, script: Script, letters: int, first: int, last: int) -> None:
+        self.script, self.first, self.last = script, first, last
+        self.variables: list[str] = []
+        self._counts: list[int] = []
+        self.length = dict(zip(range(first, last + 1), self._choice("length", last - first + 1)))
+        self.letter = [self._choice("letter", letters) for _ in range(last)]
+
+    def _choice(self, stem: str, count: int) -> tuple[str, ...]:
+        bits = max(1, (count - 1).bit_length())
+        self.variables.append(name := self.script.declare(f"(_ BitVec {bits})", stem))
+        self._counts.append(count)
+        equal = [f"(= {name} {text.number(i, bits)})" for i in range(count - 1)]
+        return (*equal, f"(bvuge {name} {text.number(count - 1, bits)})" if equal else "true")
+
+    def longer_than(self, length: int) -> str:
+        if length < self.first:
+            return "true"
+        return self.script.define("Bool", any_of(c for n, c in self.length.items() if n > length), "longer")
+
+    def labels(self, classes: Automaton) -> dict[int, str]:
+        """The condition under which the word has each label."""
+        states, found = {int(classes.starts[0]): "true"}, defaultdict(list)
+        for length in range(self.last + 1):
+            ways = defaultdict(list)
+            for state, here in states.items():
+                if classes.label[state] >= 0 and length in self.length:
+                    found[int(classes.label[state])].append(all_of([here, self.length[length]]))
+                for target, letter in zip(
+                    classes.next[state].tolist(), self.letter[length] if length < self.last else ()
+                ):
+                    ways[target].append(all_of([here, letter]))
+            states = {state: self.script.define("Bool", any_of(way), "state") for state, way in ways.items()}
+        return {label: any_of(conditions) for label, conditions in found.items()}
+
+    def fixing(self, values: Mapping[str, float]) -> list[str]:
+        bits = (max(1, (count - 1).bit_length()) for count in self._counts)
+        return [f"(= {v} {text.number(int(values.get(v, 0)), b)})" for v, b in zip(self.variables, bits)]
+
+    def read(self, values: Mapping[str, float]) -> list[int]:
+        length, *letters = (
+            min(int(values[name]), count - 1) for name, count in zip(self.variables, self._counts)
+        )
+        return letters[: self.first + length]
+
+
+class Decoding:
+    """A model's output on a symbolic word. With `watch`, also whether any score fails to be finite."""
+
+    def __init__(
+        self, forward: Forward[Terms], alphabet: tuple[str, ...], word: SymbolicWord, steps: int, watch: bool
+    ) -> None:
+        self.forward, self.word, self.watch = forward, word, watch
+        self.tokens = letter_tokens(forward.model, alphabet)
+        self.output: Generated = []
+        self.bad_scores: list[str] = []
+        model, script = forward.model, word.script
+        tail: list[dict[int, str]] = [{token: "true"} for token in model.closing]
+        going = "true" if model.opening or model.closing else word.longer_than(0)
+        for _ in range(steps if model.opening or model.closing or word.last else 0):
+            winner = dict(enumerate(forward.ops.argmax(self._logits(tail, going))))
+            self.output.append({model.vocabulary[token]: all_of([going, c]) for token, c in winner.items()})
+            going = script.define(
+                "Bool", all_of([going, *(negate(winner[t]) for t in sorted(model.accept))]), "going"
+            )
+            tail.append(winner)
+
+    def _embed(self, tail: Sequence[Mapping[int, str]]) -> Array:
+        """Position i holds a letter if the word is longer than i, else a token of the tail, else anything."""
+        word, forward = self.word, self.forward
+        rows = [forward.weights.embedding[token] for token in forward.model.opening]
+        for i in range(word.last + len(tail)):
+            ways = defaultdict(list)
+            for token, letter in zip(self.tokens, word.letter[i] if i < word.last else ()):
+                ways[token].append(all_of([word.longer_than(i), letter]))
+            for length, condition in word.length.items():
+                if length <= i:
+                    for token, chosen in (
+                        tail[i - length] if i - length < len(tail) else {0: "true"}
+                    ).items():
+                        ways[token].append(all_of([condition, chosen]))
+            choice = tuple(word.script.define("Bool", any_of(way), "token") for way in ways.values())
+            rows.append(forward.ops.choose(choice, [forward.weights.embedding[token] for token in ways]))
+        return forward.place(np.stack(rows), np.arange(len(rows)))
+
+    def _logits(self, tail: Sequence[Mapping[int, str]], going: str) -> Array:
+        forward, word, x = self.forward, self.word, self._embed(tail)
+        extra = len(x) - word.last
+        present = np.array([word.longer_than(i - extra) for i in range(len(x))], object)
+        always = np.full(len(x), "true", object)
+
+        def at_end(vectors: Array) -> Array:
+            return forward.ops.choose(
+                tuple(word.length.values()), [vectors[max(n + extra - 1, 0)] for n in word.length]
+            )
+
+        for layer in range(forward.depth):
+            queries, keys, values = (
+                part(layer, x) for part in (forward.queries, forward.keys, forward.values)
+            )
+            for i in range(len(x) if self.watch else 0):
+                scores = forward.scores(layer, queries[i], keys[: i + 1]).ravel()
+                finite = all_of(forward.ops.is_finite(score) for score in scores)
+                self.bad_scores.append(all_of([going, present[i], negate(finite)]))
+            if layer == forward.depth - 1:
+                heads = forward.attend(layer, at_end(queries), keys, values, present).result
+                return forward.logits(forward.finish(layer, at_end(x), heads))
+            results = [
+                forward.attend(layer, queries[i], keys[: i + 1], values[: i + 1], always[: i + 1]).result
+                for i in range(len(x))
+            ]
+            x = forward.finish(layer, x, np.stack(results))
+        return forward.logits(at_end(x))
+
+
+def _differ(a: Generated, b: Generated) -> str:
+    unequal = []
+    for step in range(max(len(a), len(b))):
+        one, other = (output[step] if step < len(output) else {} for output in (a, b))
+        unequal += [f"(xor {one.get(name, 'false')} {other.get(name, 'false')})" for name in one | other]
+    return any_of(unequal)
+
+
+class Unrolled:
+    """The search for a word of `first` to `last` letters that breaks a claim.
+
+    Collapse is asked against the expected output of each last letter. Where weights are ranges that output
+    may depend on them, so two words are compared instead. A `plain` formula is all FPSort terms, for
+    people and other solvers; otherwise values with few possibilities are lowered to clauses.
+    """
+
+    def __init__(self, claim: Claim, first: int, last: int, plain: bool = False) -> None:
+        admit(claim, Unrolling(first, last))
+        if claim.steps == "all" or (not isinstance(claim.steps, int) and first < last):
+            raise EvidenceError("an unrolling needs one number of steps for all its lengths")
+        self.claim, self.script = claim, Script(f"n{first}_{last}_")
+        self.forwards = [
+            Forward(m, Terms(m.arithmetic, self.script, not plain, 16 if plain else 11)) for m in claim.models
+        ]
+        self._satisfiable = False
+        self.words = [
+            SymbolicWord(self.script, claim.model.letters, first, last)
+            for _ in range(1 + claim.compares_words)
+        ]
+        self.labels = [word.labels(claim.classes) for word in self.words]
+        steps, watch = budget(claim.steps, last), claim.question.about_scores
+        self.decodings = [
+            Decoding(f, claim.model.alphabet, word, steps, watch)
+            for word in self.words
+            for f in self.forwards
+        ]
+
+    def _goal(self, expected: Mapping[str, Sequence[str]]) -> str:
+        claim, labels, output = self.claim, self.labels[0], self.decodings[0].output
+        if claim.question.about_scores:
+            return all_of([any_of(labels.values()), any_of(self.decodings[0].bad_scores)])
+        if len(self.decodings) == 2:
+            alike = any_of(all_of([c, self.labels[-1][label]]) for label, c in labels.items())
+            return all_of([alike, _differ(output, self.decodings[1].output)])
+        if claim.question.about_pairs:
+            wrong = dict.fromkeys(labels, "true")
+            for label, letter in enumerate(claim.model.alphabet):
+                if letter in expected:
+                    wrong[label] = _differ(output, [{name: "true"} for name in expected[letter]])
+        else:
+            accepted = any_of(c for step in output for name, c in step.items() if claim.accepts((name,)))
+            wrong = {0: accepted, 1: negate(accepted)}
+        return any_of(all_of([c, wrong[label]]) for label, c in labels.items())
+
+    def _query(self, goal: str, *notes: str) -> Query:
+        claim, word = self.claim, self.words[0]
+        known = [f"arithmetic: {model.arithmetic}" for model in claim.models]
+        known += [f"letter {i} is {name!r}" for i, name in enumerate(claim.model.alphabet)]
+        if any(forward.ops.values.relaxed for forward in self.forwards):
+            known.append(
+                "exp or GELU is only bounded here: unsat is a proof, but sat needs its word replayed"
+            )
+        name = f"{claim.question.name}: is there a counterexample of {word.first} to {word.last} letters?"
+        lemmas = (lemma for forward in self.forwards for lemma in forward.ops.values.relaxed.lemmas)
+        return Query(name, (*known, *notes), (*self.script.lines, *lemmas), goal)
+
+    def query(self, expected: Mapping[str, Sequence[str]]) -> Query:
+        notes = (f"words that end in {c!r} should give {list(output)}" for c, output in expected.items())
+        return self._query(self._goal(expected), *notes)
+
+    def evaluate(self, inputs: str) -> tuple[str, dict[str, float]]:
+        """Extend equations that fix every input by the true value of each relaxed function; also its argument.
+
+        Each round settles the functions whose arguments depend only on settled ones.
+        """
+        relaxed = [forward.ops.values.relaxed for forward in self.forwards]
+        values = {x: 0.0 for some in relaxed for x in some.arguments}
+        settled, fixed = inputs, all_of([inputs, *(e for some in relaxed for e in some.exact(values))])
+        while fixed != settled:
+            answer = solve(Query("evaluation", (), tuple(self.script.lines), fixed), list(values))
+            if answer.status is not Status.SAT:
+                raise EvidenceError("the definitions of the unrolling cannot hold")
+            values = answer.values
+            settled, fixed = fixed, all_of([inputs, *(e for some in relaxed for e in some.exact(values))])
+        return fixed, values
+
+    def _fixing(self, values: Mapping[str, float]) -> str:
+        """Equations for every letter, length and free weight, with a default for those not in `values`."""
+        equations = [equation for word in self.words for equation in word.fixing(values)]
+        for ops in (forward.ops for forward in self.forwards):
+            weights = ((name, values.get(name, low)) for name, low in ops.free_weights.items())
+            equations += [f"(fp.eq {name} {text.literal(x, ops.arithmetic.format)})" for name, x in weights]
+        return all_of(equations)
+
+    def solve(self, goal: str, seconds: float | None = None) -> dict[str, float] | None:
+        """Letters, lengths and weights that meet the goal under the true functions; None if there are none."""
+        backends = [forward.ops for forward in self.forwards]
+        wanted = [name for word in self.words for name in word.variables]
+        wanted += [name for ops in backends for name in ops.free_weights]
+        while (answer := solve(self._query(goal), wanted, seconds)).status is Status.SAT:
+            self._satisfiable = True
+            fixed, arguments = self.evaluate(self._fixing(answer.values))
+            if not arguments or solve(self._query(all_of([fixed, goal]))).status is Status.SAT:
+                return answer.values
+            for ops in backends:
+                ops.values.relaxed.tighten(arguments)
+        return None
+
+    def find(
+        self, expected: Mapping[str, Sequence[str]], seconds: float | None = None
+    ) -> dict[str, float] | None:
+        """A counterexample, or None if there is none although the definitions can be satisfied."""
+        if (values := self.solve(self._goal(expected), seconds)) is None and not self._satisfiable:
+            require_premises(self._query("true"), self.evaluate(self._fixing({}))[0])
+        return values
+
+    def decide(
+        self, expected: Mapping[str, Sequence[str]], seconds: float | None = None
+    ) -> Lemma | dict[str, float]:
+        """The rule `unrolling`: a lemma for these lengths, or else a counterexample."""
+        claim, word = self.claim, self.words[0]
+        if (values := self.find(expected, seconds)) is not None:
+            return values
+        observations: set[Observation] = set()
+        if claim.question.about_pairs and not claim.model.has_ranges:
+            letters = enumerate(claim.model.alphabet)
+            observations = {(i, (tuple(expected[letter]),)) for i, letter in letters if letter in expected}
+        part = Unrolling(word.first, word.last, {letter: list(output) for letter, output in expected.items()})
+        why = "Z3 finds no counterexample in the unrolled forward pass"
+        return lemma(claim, part, observations, why, _trusts(self.script))
+
+
+def windows(claim: Claim, first: int, last: int) -> list[tuple[int, int]]:
+    return [(first, last)] if isinstance(claim.steps, int) else [(n, n) for n in range(first, last + 1)]
+
+
+def _trusts(script: Script) -> list[str]:
+    """By what was written into the query. The simulator folds its constants."""
+    known = {"floats": SOLVER, "ladders": CLAUSES, "exp": EXP, "gelu": GELU, "relaxed": RELAXED}
+    found = [trust for kind, trust in known.items() if kind in script.kinds]
+    return [*(found if script.kinds & {"floats", "ladders"} else [CLAUSES, *found]), SIMULATOR]
