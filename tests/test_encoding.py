@@ -93,7 +93,7 @@ def test_the_folder_holds_exactly_the_generated_files():
     present = {
         path.relative_to(ROOT / "encodings").as_posix()
         for path in (ROOT / "encodings").rglob("*")
-        if path.is_file()
+        if path.is_file() and ROOT / "encodings" / "proof" not in path.parents
     }
     assert present == {"README.md", *(name for name, _, _ in ENTRIES)}
 

@@ -178,7 +178,7 @@ def test_pumping_the_loop_must_fit_the_position_table():
 def test_pumping_needs_sequential_sums(order):
     data = one_head({"format": "e4m3", "sum": order}, [0, 0, 0], [1, -1, 0], 0.125)
     assert outputs(data, "a^300") == outputs(data, "b^300 a")
-    with pytest.raises(EvidenceError, match="cannot be pumped.* sums"):
+    with pytest.raises(EvidenceError, match=r"cannot be pumped.* sums"):
         differ_for_ever(data, Pumped([], A, [], 64), Pumped([], B, A, 64))
 
 

@@ -1,5 +1,6 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
+from fpverify.files.folders import require_replaceable_folder, write_folder
 from fpverify.files.guard import PathLike, guarded, note_input, real, require_all_writable, unguarded
 from fpverify.files.reading import read_json, read_text
 from fpverify.files.writing import json_text, make_folder, names_folder, write_bytes, write_json, write_text
@@ -15,8 +16,10 @@ __all__ = [
     "read_text",
     "real",
     "require_all_writable",
+    "require_replaceable_folder",
     "unguarded",
     "write_bytes",
+    "write_folder",
     "write_json",
     "write_text",
 ]

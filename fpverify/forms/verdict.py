@@ -59,7 +59,9 @@ class Verdict(Ruling):
         if self.verdict == "unknown":
             result |= {"reason": self.reason, "checked_up_to": self.checked_up_to}
         else:
-            result |= {"why": self.why, "trusts": list(self.trusts)}
+            result |= {"why": self.why, "trusts": list(self.trusts), "carried_by": self.carried_by}
+            if self.carried_reason is not None:
+                result["carried_reason"] = self.carried_reason
         optional = {
             "over": claim.over,
             "bound": self.bound,

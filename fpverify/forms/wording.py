@@ -204,4 +204,8 @@ def describe(verdict: Ruling) -> str:
         lines.append(f"Assumption 5.1 {state} on reachable scores.")
     if verdict.trusts:
         lines.append(f"Rests on: {'; '.join(verdict.trusts)}.")
+    if verdict.carried_reason is None:
+        lines.append("Carried by: Z3, in addition to the kernel.")
+    elif verdict.verdict != "unknown":
+        lines.append(f"Carried by: the kernel alone ({printable(verdict.carried_reason)}).")
     return "\n".join(lines)

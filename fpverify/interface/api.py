@@ -12,7 +12,7 @@ from fpverify.forms.strays import announced
 from fpverify.forms.verdict import Verdict
 from fpverify.forms.wording import output_text
 from fpverify.interface.decoder import Decoder
-from fpverify.runtime import jobs
+from fpverify.runtime import carrying, jobs
 from fpverify.runtime.checking import checked, read_within
 from fpverify.runtime.replaying import replayed, require_replayable
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -71,6 +71,7 @@ class Options(RunOptions, total=False):
     inputs: str | None
     engine: str
     replay: str | None
+    proof: str | os.PathLike[str] | None
 
 
 class PairOptions(Options, total=False):
@@ -128,7 +129,15 @@ def _ask(claim: Claim, options: Options, known: type = Options) -> Verdict:
     claim, progress, replay = announced(claim), options.get("progress"), options.get("replay")
     if replay is not None:
         require_replayable(claim, replay)
-    verdict = ask(claim, options.get("engine", "auto"), allowed, progress)
+    engine, proof = options.get("engine", "auto"), options.get("proof")
+    carrying.require_room_for_proof(proof)
+    verdict = ask(claim, engine, allowed, progress)
+    if proof is not None:
+        verdict = carrying.carried(verdict, allowed, progress, proof)
+    elif engine == "auto":
+        verdict = carrying.carried_if_cheap(verdict, allowed, progress)
+    else:
+        verdict = carrying.carried_for(engine, verdict, allowed, progress)
     return verdict if replay is None else replayed(verdict, allowed, progress)
 
 
@@ -279,18 +288,31 @@ class Check:
         )
 
 
-def check(certificate: Mapping[str, Any] | str | os.PathLike[str], **resources: Unpack[Resources]) -> Check:
+def check(
+    certificate: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    proof: str | os.PathLike[str] | None = None,
+    **resources: Unpack[Resources],
+) -> Check:
     """Re-check a certificate, given as a path or as parsed JSON. Raises LimitError if a limit runs out."""
-    allowed = resource_limits(resources)
+    allowed, progress = resource_limits(resources), resources.get("progress")
+    carrying.require_room_for_proof(proof)
     try:
         if isinstance(certificate, Mapping):
             claim, verdict, evidence = read_certificate(certificate)
         else:
             claim, verdict, evidence = read_within(allowed, load_certificate, certificate)
         files.note_input(*claim.weight_files)
-        return Check(True, checked(announced(claim), verdict, evidence, allowed, resources.get("progress")))
+        found = checked(announced(claim), verdict, evidence, allowed, progress)
     except EvidenceError as error:
         return Check(False, reason=str(error))
+    return Check(True, found if proof is None else carrying.carried(found, allowed, progress, proof))
+
+
+def encode(model: Source, **options: Unpack[RunOptions]) -> str:
+    """The decoder as SMT-LIB over FPSort: the model.smt2 of every proof about it."""
+    allowed = resource_limits(options, RunOptions)
+    return call(jobs.encode, model_of(model, settings_in(options)), limits=allowed)
 
 
 def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: Unpack[Resources]) -> None:

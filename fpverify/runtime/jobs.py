@@ -74,6 +74,12 @@ def export(channel: Channel, verdict: Ruling) -> "list[Query]":
     return queries(verdict._claim, verdict.verdict, verdict._evidence, verdict.words)
 
 
+def encode(_: Channel, model: Model) -> str:
+    from fpverify.search import carrier
+
+    return carrier.encode(model)
+
+
 def simulate(
     channel: Channel, model: Model, word: Word, steps: int, traced: bool
 ) -> "tuple[tuple[int, ...], Any, tuple[HeadTrace, ...] | None]":

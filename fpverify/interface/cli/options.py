@@ -146,6 +146,7 @@ steps = click.option(
 smtlib = click.option(
     "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a FOLDER/, one file each."
 )
+proof = click.option("--proof", metavar="DIR", help="Write a proof that a stock Z3 checks.")
 
 
 def question(command: F) -> F:
@@ -161,6 +162,7 @@ def question(command: F) -> F:
             help="smt uses Z3 alone. Also: search, enumeration, pumping, saturation, invariant, automaton, cases.",
         ),
         click.option("--certificate", metavar="FILE", help="Save the evidence, for `fpverify check`."),
+        proof,
         smtlib,
         report,
         click.option("--replay", metavar="torch", help="Run the witness in PyTorch too."),

@@ -31,6 +31,11 @@ def export(verdict: "Verdict", flags: options.Flags, clock: options.Clock) -> No
             terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
 
 
+def explain_missing_proof(verdict: "Verdict", flags: options.Flags) -> None:
+    if flags["proof"] is not None and verdict.carried_reason is not None:
+        terminal.warn(f"{printable(flags['proof'])} was not written: {printable(verdict.carried_reason)}")
+
+
 def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
     clock = options.Clock(flags)
@@ -38,7 +43,7 @@ def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
         [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]]
     )
     options.require_report(flags)
-    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay")}
+    parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay", "proof")}
     kept_back = _LATER_STAGES_SHARE if flags["smtlib"] or flags["report"] else 0
     with terminal.working(flags["as_json"]) as progress:
         decoder = clock.load(flags["model"], options.settings(flags))
@@ -48,6 +53,7 @@ def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
             decoder, **parameters, **clock.left(progress, kept_back)
         )
     terminal.show(verdict, flags["as_json"])
+    explain_missing_proof(verdict, flags)
     if flags["certificate"] is not None:
         if verdict.verdict == "unknown":
             terminal.warn(f"the verdict is unknown, so {printable(flags['certificate'])} was not written")

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 import fpverify
-from fpverify import files
+from fpverify import files, limits
 from fpverify.interface.cli import options, terminal
-from fpverify.interface.cli.questions import export, smtlib_file
+from fpverify.interface.cli.questions import explain_missing_proof, export, smtlib_file
 
 
 @click.command()
@@ -31,6 +31,7 @@ def run(model: str, word: tuple[str, ...], steps: Any, trace: bool, **flags: Any
 
 @click.command()
 @click.argument("certificate")
+@options.proof
 @options.smtlib
 @options.resources
 def check(certificate: str, **flags: Any) -> int:
@@ -38,11 +39,23 @@ def check(certificate: str, **flags: Any) -> int:
     clock = options.Clock(flags)
     files.require_all_writable([smtlib_file(flags)])
     with terminal.working(flags["as_json"]) as progress:
-        result = fpverify.check(certificate, **clock.left(progress))
+        result = fpverify.check(certificate, proof=flags["proof"], **clock.left(progress))
     terminal.show(result, flags["as_json"])
     if result.verdict is not None:
+        explain_missing_proof(result.verdict, flags)
         export(result.verdict, flags, clock)
     return int(not result.valid)
+
+
+@click.command()
+@click.argument("model")
+@options.arithmetic
+@options.limited(limits.DEFAULT_TIMEOUT, json=False)
+def encode(model: str, **flags: Any) -> None:
+    """Print the decoder as SMT-LIB over FPSort."""
+    clock = options.Clock(flags)
+    decoder = clock.load(model, options.settings(flags))
+    terminal.echo(fpverify.encode(decoder, **clock.left(None)), nl=False)
 
 
 @click.command()
@@ -105,4 +118,4 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
         terminal.echo('The logits were not compared with PyTorch\'s; for that, run: pip install ".[torch]"')
 
 
-COMMANDS = (run, check, examples, import_)
+COMMANDS = (run, check, encode, examples, import_)

@@ -21,6 +21,7 @@ from fpverify.interface.suites.file import Task, find_suites, read_suite
 from fpverify.interface.suites.results import Outcome, Report
 from fpverify.limits import DEFAULT_CACHE
 from fpverify.runtime.asking import ask
+from fpverify.runtime.carrying import carried_for
 from fpverify.runtime.checking import checked
 from fpverify.runtime.pools import Slot, require_pool, side_by_side
 from fpverify.runtime.supervisor import Limits
@@ -116,6 +117,7 @@ def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict 
                 verdict = ask(claim, entry.engine, limits, workers=slot.workers)
             else:
                 reused = True
+            verdict = carried_for(entry.engine, verdict, limits)
             answer, result, text = verdict.verdict, verdict.to_json(), str(verdict)
     except LimitError as error:
         answer, text = "unknown", str(error)

@@ -17,6 +17,7 @@ from fpverify.interface.api import DfaLike, Source, WordLike
 from fpverify.interface.sweeps.cells import Cell, Values, plan
 from fpverify.interface.sweeps.results import Answer, Sweep
 from fpverify.runtime.asking import ask
+from fpverify.runtime.carrying import carried_for
 from fpverify.runtime.pools import Piece, Slot, fingerprint, require_pool, side_by_side
 from fpverify.runtime.supervisor import Limits, Progress
 
@@ -25,9 +26,8 @@ _REWRITING_SHARE = 20
 
 def _answer(cell: Cell, allowed: Limits, slot: Slot) -> Answer:
     began = time.monotonic()
-    verdict = ask(
-        cell.claim, cell.engine, dataclasses.replace(allowed, cancelled=slot.cancelled), workers=slot.workers
-    )
+    allowed = dataclasses.replace(allowed, cancelled=slot.cancelled).started()
+    verdict = carried_for(cell.engine, ask(cell.claim, cell.engine, allowed, workers=slot.workers), allowed)
     return Answer(verdict.to_json(), str(verdict), time.monotonic() - began)
 
 

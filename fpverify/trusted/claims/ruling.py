@@ -52,6 +52,12 @@ class Ruling:
     shortest: bool | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """The other keys of the JSON form, which depend on the question."""
+    carried_reason: str | None = "Z3 was not asked"
+    """Why Z3 has not proved this too. None if it has."""
+
+    @property
+    def carried_by(self) -> str:
+        return "z3" if self.carried_reason is None else "kernel"
 
     @property
     def question(self) -> str:

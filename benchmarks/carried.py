@@ -1,0 +1,104 @@
+"""Measure the proofs that Z3 carries: write each folder, and check it again with the stock `z3` program.
+
+Usage: python benchmarks/carried.py one-layer|deep|lemma [ROW...] [--timeout SECONDS]
+       python benchmarks/carried.py example      (writes encodings/proof)
+Exits 1 if `z3` rejects a folder.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import fpverify
+from fpverify.errors import LimitError
+from fpverify.interface.suites.file import read_suite
+from fpverify.search.carrier import carry
+
+ROOT = Path(__file__).parents[1]
+DEEP = (31, 43, 44, 45, 46, 47, 48, 50, 51, 52, 53, 55, 56, 57)
+"""The rows with several layers that `fpverify collapse` proves."""
+
+
+def questions(kind):
+    """(name, decoder, the keywords of `collapse`)"""
+    if kind == "lemma":
+        for number, task in enumerate(read_suite(ROOT / "proofs" / "lemma-5-3.toml"), 1):
+            entry, small = task.entry, task.source.arithmetic.format.bits <= 8
+            if (entry.question, entry.expect) == ("collapse", "proved") and small:
+                yield number, fpverify.Decoder(task.source), {"bound": entry.bound, "steps": entry.steps}
+        return
+    lines = (ROOT / "tests" / "data" / "collapse.jsonl").read_text().splitlines()
+    for number, row in enumerate(map(json.loads, lines), 1):
+        if number in DEEP if kind == "deep" else row.get("least_bound"):
+            yield number, fpverify.Decoder.from_json(row["model"]), {"bound": row.get("least_bound")}
+
+
+def write(files, folder):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def accepted(folder):
+    shared = (folder / "model.smt2").read_bytes() + (folder / "claim.smt2").read_bytes()
+    for path in sorted(folder.rglob("*.smt2")):
+        if path.name not in ("model.smt2", "claim.smt2"):
+            printed = subprocess.run(
+                ["z3", "-in"], input=shared + path.read_bytes(), capture_output=True
+            ).stdout
+            if printed.split() != [b"unsat" if path.parent == folder else b"sat"]:
+                return False
+    return True
+
+
+def measure(verdict, seconds):
+    """Runs in a process of its own, so that the peak memory is this proof's."""
+    began = time.monotonic()
+    try:
+        files = carry(verdict, seconds, lambda _: None)
+    except LimitError as error:
+        return f"not carried after {time.monotonic() - began:.1f} s: {error}"
+    carried = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        write(files, Path(folder))
+        if not accepted(Path(folder)):
+            return "REJECTED"
+    size, peak = (
+        sum(map(len, files.values())) / 1e6,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
+    )
+    times = f"carry {carried - began:5.1f} s  z3 {time.monotonic() - carried:5.1f} s"
+    return f"{times}  {size:5.2f} MB  peak {peak:4.0f} MiB"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["one-layer", "deep", "lemma", "example"])
+    parser.add_argument("rows", nargs="*", type=int)
+    parser.add_argument("--timeout", type=float, default=120)
+    arguments = parser.parse_args()
+    if arguments.kind == "example":
+        files = carry(fpverify.collapse("majority", rounding="up"), arguments.timeout, print)
+        shutil.rmtree(ROOT / "encodings" / "proof", ignore_errors=True)
+        return write(files, ROOT / "encodings" / "proof")
+    outcomes = []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for number, decoder, keywords in questions(arguments.kind):
+            if number in arguments.rows or not arguments.rows:
+                verdict = fpverify.collapse(decoder, **keywords)
+                outcomes.append(pool.submit(measure, verdict, arguments.timeout).result())
+                print(f"{number:3}  L = {verdict.bound!s:5} {outcomes[-1]}", flush=True)
+    print(f"{sum(outcome.startswith('carry') for outcome in outcomes)} of {len(outcomes)} carried")
+    return int("REJECTED" in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,10 @@
+; The premises of layer0.head0-end.smt2 can be met: this prints sat.
+(declare-const control Control)
+(declare-const length Length)
+(declare-const x0 e4m3)
+(declare-const d e4m3)
+(declare-const n0 e4m3)
+(assert (layer0.input control length x0))
+(assert (answers control length))
+(assert (layer0.head0.invariant control length (layer0.head0.query.0 x0) (total d) d n0))
+(check-sat-using (then simplify fpa2bv simplify bit-blast sat))

@@ -1,0 +1,13 @@
+; The premises of layer0.head0-step.smt2 can be met: this prints sat.
+(declare-const q0 e4m3)
+(declare-const D e4m3)
+(declare-const control Control)
+(declare-const length Length)
+(declare-const next Control)
+(declare-const d e4m3)
+(declare-const n0 e4m3)
+(declare-const x0 e4m3)
+(assert (layer0.head0.invariant control length q0 D d n0))
+(assert (follows control length next))
+(assert (layer0.input next (length-at length next) x0))
+(check-sat-using (then simplify fpa2bv simplify bit-blast sat))

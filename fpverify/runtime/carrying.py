@@ -1,0 +1,71 @@
+"""Having Z3 prove a verdict again, from the decoder's SMT-LIB alone. A failure here never changes the verdict."""
+
+import dataclasses
+import time
+from pathlib import Path
+
+from fpverify import files
+from fpverify.errors import LimitError
+from fpverify.forms.verdict import Verdict
+from fpverify.runtime.jobs import Channel
+from fpverify.runtime.supervisor import Limits, Progress, call
+from fpverify.trusted.claims.ruling import Ruling
+
+_LONGEST_SECONDS = 3600.0
+_SOLVER_ENGINE_SECONDS = 120.0
+_CHEAP_SECONDS = 2.0
+_CHEAP_BITS = 8
+_CHEAP_WEIGHTS = 40
+
+
+def _carry(channel: Channel, verdict: Ruling, seconds: float) -> dict[str, str]:
+    from fpverify.search.carrier import carry
+
+    return carry(verdict, seconds, channel.report)
+
+
+def _is_part_of_a_proof(path: Path) -> bool:
+    """A proof's README comes with a claim, and a file that was put there later does not."""
+    beside_a_claim = (path.parent / "claim.smt2").exists() or (path.parent.parent / "claim.smt2").exists()
+    return beside_a_claim and (path.suffix == ".smt2" or path.name in ("README.md", "premises"))
+
+
+def require_room_for_proof(folder: files.PathLike | None) -> None:
+    if folder is not None:
+        files.require_replaceable_folder(folder, _is_part_of_a_proof)
+
+
+def carried(
+    verdict: Verdict,
+    limits: Limits,
+    progress: Progress | None = None,
+    folder: files.PathLike | None = None,
+    seconds: float = _LONGEST_SECONDS,
+) -> Verdict:
+    """The same verdict, with `carried_by` settled. The folder is written only if Z3 accepts the whole proof."""
+    if verdict.verdict == "unknown":
+        return verdict._with(carried_reason="the verdict is unknown")
+    seconds = min(seconds, limits.left() or seconds)
+    if not limits.in_process:
+        limits = dataclasses.replace(limits, deadline=time.monotonic() + seconds)
+    try:
+        proof = call(_carry, verdict, seconds, limits=limits, progress=progress)
+    except LimitError as error:
+        return verdict._with(carried_reason=str(error))
+    if folder is not None:
+        files.write_folder(folder, proof, _is_part_of_a_proof)
+    return verdict._with(carried_reason=None)
+
+
+def carried_for(engine: str, verdict: Verdict, limits: Limits, progress: Progress | None = None) -> Verdict:
+    """The engine `smt` asks for Z3's proof."""
+    return carried(verdict, limits, progress, seconds=_SOLVER_ENGINE_SECONDS) if engine == "smt" else verdict
+
+
+def carried_if_cheap(verdict: Verdict, limits: Limits, progress: Progress | None) -> Verdict:
+    claim, model = verdict._claim, verdict._claim.model
+    small = model.arithmetic.accumulator.bits <= _CHEAP_BITS and len(model.layers) <= 1
+    small &= sum(values.size for _, values in model.arrays()) <= _CHEAP_WEIGHTS
+    if small and verdict.verdict == "proved" and claim.up_to is None:
+        return carried(verdict, limits, progress, seconds=_CHEAP_SECONDS)
+    return verdict

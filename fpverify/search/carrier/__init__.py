@@ -1,0 +1,108 @@
+"""Proofs that a stock Z3 checks, with nothing of ours.
+
+`encode` writes a decoder as SMT-LIB. `carry` searches for an inductive invariant, writes the obligations that make
+it a proof, and returns them only once Z3 has discharged those very texts. So the search need not be trusted.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from fpverify.errors import LimitError
+from fpverify.search.carrier import claims
+from fpverify.search.carrier.cases import Budget, Level, TooCoarseError
+from fpverify.search.carrier.control import Control
+from fpverify.search.carrier.encoding import Encoding
+from fpverify.search.carrier.proof import Proof
+from fpverify.search.carrier.readme import readme
+from fpverify.trusted.claims.ruling import Ruling
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.smt import circuits
+from fpverify.trusted.smt.session import session
+
+__all__ = ["carry", "encode"]
+
+_CAPS = (128, 4096)
+"""Lengths are told apart up to the first of these that is enough."""
+
+
+def encode(model: Model) -> str:
+    """model.smt2."""
+    return Encoding(model).text
+
+
+def _levels(verdict: Ruling) -> Iterator[Level]:
+    """From cheap to dear."""
+    claim = verdict._claim
+    longest = (claim.up_to or claim.bound or 0) if verdict.verdict == "proved" else 0
+    caps = _CAPS[-1:] if claim.model.arithmetic.sum == "pairwise" else _CAPS  # long trees cost little more
+    for cap in sorted({min(longest, cap) for cap in caps}):
+        exact = Level(cap, exact_guesses=True, denominators=True)
+        yield Level(cap, lengths=True)
+        if len(claim.model.layers) > 1:
+            yield from (replace(exact, cuts=cuts) for cuts in (0, 3, 6))
+            yield replace(exact, lengths=True, cuts=4, scores=True)
+        elif claim.model.layers:
+            yield Level(cap, denominators=True)
+            yield exact
+            if cap > 1:
+                yield replace(exact, lengths=True)
+            yield replace(exact, numerators=True)
+
+
+def _printed(script: str, budget: Budget) -> str:
+    """What Z3 prints for a script, in a context of its own."""
+    z3, _ = session()
+    context, seconds, finished = z3.Context(), budget.left(), threading.Event()
+
+    def stop_in_time() -> None:
+        """Z3 forgets an interrupt when it begins the next command, so one is not enough."""
+        finished.wait(min(seconds, threading.TIMEOUT_MAX))
+        while not finished.wait(0.01):
+            context.interrupt()
+
+    watcher = threading.Thread(target=stop_in_time)
+    watcher.start()
+    try:
+        return str(z3.Z3_eval_smtlib2_string(context.ref(), script))
+    except z3.Z3Exception as error:
+        return str(error)
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def _discharge(files: dict[str, str], budget: Budget, report: Callable[[str], None]) -> None:
+    circuits.require_tried(re.sub(";.*", "", "".join(files.values())))
+    shared = files["model.smt2"] + files["claim.smt2"]
+    for name, script in files.items():
+        if name not in ("model.smt2", "claim.smt2"):
+            report(f"Z3 checks {name}")
+            expected = "sat" if name.startswith("premises/") else "unsat"
+            if (answer := _printed(shared + script, budget)) != f"{expected}\n":
+                budget.left()
+                raise TooCoarseError(f"Z3 answers {answer.strip()[:200]} to {name}, and not {expected}")
+
+
+def carry(verdict: Ruling, seconds: float, report: Callable[[str], None]) -> dict[str, str]:
+    """The files of a proof of the verdict, by name. Raises LimitError unless Z3 has accepted them all in time."""
+    budget = Budget(seconds)
+    claims.require_handled(verdict)
+    budget.allow_model(verdict._claim.model)
+    encoding = Encoding(verdict._claim.model)
+    controls: dict[int, Control] = {}
+    reason = ""
+    for level in _levels(verdict):
+        report("seeking an invariant for Z3")
+        if level.cap not in controls:
+            controls[level.cap] = Control(claims.statement(verdict, level.cap), encoding, level.cap)
+        try:
+            files = Proof(encoding, controls[level.cap], level, budget).files()
+            files["model.smt2"] = encoding.text
+            _discharge(files, budget, report)
+        except TooCoarseError as error:
+            reason = str(error)
+        else:
+            return files | {"README.md": readme(encoding.model, controls[level.cap])}
+    raise LimitError(reason)

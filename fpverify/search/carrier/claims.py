@@ -1,0 +1,177 @@
+"""What a verdict says, in the one form that Z3 is asked to prove: these words give these outputs.
+
+Whatever is not named here is refused. An output that the simulator suggests is only a conjecture, which the
+obligations then prove of every word.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from fpverify import limits
+from fpverify.errors import LimitError
+from fpverify.search.carrier.terms import TABLE_BITS
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, LANGUAGE, RECOGNIZES
+from fpverify.trusted.claims.ruling import Ruling
+from fpverify.trusted.languages import dfa
+from fpverify.trusted.languages.automaton import Automaton, restrict, trim
+from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.features import SEQUENTIAL
+from fpverify.trusted.model.words import Word, indices, spell
+from fpverify.trusted.simulator.run import simulate
+from fpverify.trusted.simulator.trunk import Simulator
+
+MOST_STATES = 2**12
+_SIMULATED_STEPS = 32
+
+_SCOPE = SEQUENTIAL.plus("sum=pairwise", "ranges")
+
+
+@dataclass(frozen=True)
+class Output:
+    """The tokens allowed at each step. Before the last step there is only one."""
+
+    steps: list[frozenset[int]]
+    again: int | None = None
+    """If the output never ends: the step that follows the last."""
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Every word that `words` labels, and that is long enough, gives the output of its label."""
+
+    sentence: str
+    words: Automaton
+    outputs: dict[int, Output]
+    bound: int | None = None
+    up_to: int | None = None
+    unattended: bool = False
+    """In place of `outputs`: the token is the one that the weights give when every head's result is 0."""
+    scores: bool = False
+    """In place of `outputs`: every score is finite."""
+
+
+def require_handled(verdict: Ruling) -> None:
+    """Refuse, at once and by name, what no proof is written for."""
+    claim, model = verdict._claim, verdict._claim.model
+    if verdict.verdict == "unknown":
+        raise LimitError("the verdict is unknown, so there is no proof to carry")
+    kind = (claim.question, verdict.verdict)
+    proved = [(question, "proved") for question in (COLLAPSE, RECOGNIZES, LANGUAGE, ASSUMPTION)]
+    if kind not in [*proved, (COLLAPSE, "refuted"), (RECOGNIZES, "refuted")]:
+        raise LimitError(f"Z3 carries no proof that {verdict.question} is {verdict.verdict}")
+    if claim.over not in (None, "reachable"):
+        raise LimitError(f"Z3 carries no proof of the assumption over {claim.over} vectors")
+    if reason := _SCOPE.obstacle([model]):
+        raise LimitError(f"Z3 carries no proof of this decoder, since {reason}")
+    for target in (model.arithmetic.format, model.arithmetic.of_attention.format):
+        if target.bits > TABLE_BITS:
+            raise LimitError(f"Z3 carries no proof in {target}, which is too wide for a table of exp")
+    if model.has_ranges and verdict.verdict == "refuted":
+        raise LimitError(
+            "Z3 carries no refutation for ranges of weights; ask about the decoder that was found"
+        )
+    several_steps = claim.question.about_pairs and not model.has_ranges and claim.steps not in ("n", "n^2")
+    if verdict.verdict == "proved" and claim.steps != 1 and not several_steps:
+        raise LimitError(f"Z3 carries no proof of this claim where steps is {claim.steps}")
+
+
+def _fixed(tokens: tuple[int, ...], again: int | None = None) -> Output:
+    return Output([frozenset([token]) for token in tokens], again)
+
+
+def _samples(words: Automaton, length: int, alphabet: tuple[str, ...]) -> dict[int, Word]:
+    """For each label, a word of at least this length, and as short as can be."""
+    found: dict[int, Word] = {}
+    table, reached = words.next.tolist(), {int(start): list[int]() for start in words.starts}
+    for size in range(length + len(words)):
+        for state, letters in reached.items():
+            if size >= length and words.label[state] >= 0 and words.label[state] not in found:
+                found[int(words.label[state])] = spell(letters, alphabet)
+        sources = {
+            to: (state, letter) for state in reached for letter, to in enumerate(table[state]) if to >= 0
+        }
+        reached = {to: [*reached[state], letter] for to, (state, letter) in sources.items()}
+    return found
+
+
+def _conjecture(claim: Claim, word: Word) -> Output:
+    """The word's output. If that goes on for long, it is taken to repeat for ever."""
+    steps = min(claim.steps, _SIMULATED_STEPS) if isinstance(claim.steps, int) else _SIMULATED_STEPS
+    tokens = simulate(Simulator(claim.model), word, steps).tokens
+    if len(tokens) == claim.steps or tokens[-1] in claim.model.accept:
+        return _fixed(tokens)
+    for end in range(1, len(tokens) // 2):
+        for again in range(end):
+            if tokens[end:] == tokens[again : again - end]:
+                return _fixed(tokens[:end], again)
+    raise LimitError(f"the output does not repeat within {_SIMULATED_STEPS} steps")
+
+
+def _collapse(claim: Claim, words: Automaton, scope: str, cap: int) -> Statement:
+    sentence = (
+        f"Any two words{scope} of at least `bound` letters that end in the same letter have the same output."
+    )
+    outputs = {label: Output([frozenset()]) for label in range(claim.model.letters)}
+    if claim.model.has_ranges:
+        if len(claim.model.layers) != 1 or claim.model.period > 1:
+            raise LimitError("Z3 carries collapse for ranges of weights only with one layer and no positions")
+        return Statement(sentence, words, outputs, claim.bound, claim.up_to, unattended=True)
+    samples = _samples(words, min(claim.first, cap), claim.model.alphabet)
+    outputs |= {label: _conjecture(claim, word) for label, word in samples.items()}
+    sentence += f" Steps: {claim.steps}."
+    return Statement(sentence, words, outputs, claim.bound, claim.up_to)
+
+
+def _refutation(verdict: Ruling, model: Model) -> Statement:
+    if max(word.length for word in verdict.words) > MOST_STATES // 2:
+        raise LimitError(f"Z3 carries no refutation with a word of more than {MOST_STATES // 2:,} letters")
+    if not all(verdict.outputs):
+        raise LimitError("the empty word has no position, so there is nothing for Z3 to prove of it")
+    if verdict.families:
+        names = [f"{family} for every k >= {family.start}" for family in verdict.families]
+        pieces = [(f.prefix + f.loop * f.start, f.loop, f.suffix) for f in verdict.families]
+        parts = [
+            dfa.pumped(model.letters, *(indices(word, model.alphabet) for word in some)) for some in pieces
+        ]
+    else:
+        names = [str(word) for word in verdict.words]
+        parts = [dfa.word_list([word], model.alphabet) for word in verdict.words]
+    for one, other in combinations(parts, 2):
+        if (restrict(one, other, limits.AUTOMATON_STATES).label == 1).any():
+            raise LimitError("the refutation gives one word two outputs")
+    labelled = [part.labelled(np.where(part.label == 1, i, -1)) for i, part in enumerate(parts)]
+    words = trim(dfa.determinise(labelled, model.letters, limits.AUTOMATON_STATES))
+    outputs = [_fixed(tuple(model.tokens[name] for name in output)) for output in verdict.outputs]
+    sentences = [
+        f"The output of {name} begins {' '.join(output)}." for name, output in zip(names, verdict.outputs)
+    ]
+    return Statement(
+        " ".join([*sentences, f"That refutes {verdict.question}."]), words, dict(enumerate(outputs))
+    )
+
+
+def statement(verdict: Ruling, cap: int) -> Statement:
+    """For a verdict that `require_handled` lets through, and a proof that tells lengths apart up to `cap`."""
+    claim, model = verdict._claim, verdict._claim.model
+    if verdict.verdict == "refuted":
+        return _refutation(verdict, model)
+    words = trim(claim.classes)
+    if len(words) > MOST_STATES:
+        raise LimitError(f"the claim's automaton has more than {MOST_STATES:,} states")
+    scope = "" if claim.inputs is None else f" matching {claim.inputs}"
+    scope += "" if claim.up_to is None else f" (up to length {claim.up_to})"
+    if claim.question.about_pairs:
+        return _collapse(claim, words, scope, cap)
+    everything = frozenset(range(len(model.vocabulary)))
+    if claim.question.about_scores:
+        sentence = f"On all words{scope}, every score is finite."
+        return Statement(sentence, words, {0: Output([everything])}, up_to=claim.up_to, scores=True)
+    if claim.target is None or (not model.opening + model.closing and 1 in words.label[words.starts]):
+        raise LimitError("the verdict has no language that the decoder could accept")
+    language = "are in the language of the automaton" if claim.regex is None else f"match {claim.regex}"
+    outputs = {0: Output([everything - model.accept]), 1: Output([model.accept])}
+    sentence = f"Of all words{scope}, the decoder accepts just those that {language}."
+    return Statement(sentence, words, outputs, up_to=claim.up_to)

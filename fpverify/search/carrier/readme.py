@@ -1,0 +1,100 @@
+"""README.md of a proof: how to check it, what a reader must look at, and the induction that joins the files."""
+
+from fpverify.search.carrier.control import Control
+from fpverify.trusted.model.decoder import Model
+
+_PAGE = """\
+# A proof for Z3
+
+The claim is the first line of `claim.smt2`, and the decoder is `model.smt2`. Every other `.smt2` file here is an
+obligation. This prints `unsat` once for each, and nothing else:
+
+```sh
+for f in *.smt2; do case $f in model.smt2|claim.smt2) ;; *) cat model.smt2 claim.smt2 $f | z3 -in;; esac; done
+```
+
+The premises of the obligations can be met. This prints only `sat`:
+
+```sh
+for f in premises/*.smt2; do cat model.smt2 claim.smt2 $f | z3 -in; done
+```
+
+## What to read
+
+- `model.smt2`, which should be the decoder. Its table of exp (and of GELU) is the only thing worked out beforehand.
+- `claim.smt2` as far as `allowed`, which should be the claim. The file only defines, so the rest may be anything.
+- Each obligation as far as its `(assert (not …))`. After that it only asserts lemmas at some terms, and the files
+  `lemmas-*.smt2` prove each lemma of all floats.
+
+An input is a path from control 0 and length 0 along `follows`. Each step reads the token `token-at`, and the length
+becomes `length-at`. The claim is that {goal}.
+An input with no token at all generates nothing, and so is not accepted.
+{cap}
+## The induction
+
+Fix a path. By induction on the layers, the vector that layer ℓ gets at each position satisfies `layerℓ.input`,
+with that position's control and length. For layer 0 this is `embed`.
+"""
+
+_HEADS = """
+Suppose it of layer ℓ, and fix a head h and a position i{where}.
+Let q be the query at i, and let M and D be any floats: guesses of the final maximum and denominator. A head that
+needs one of those only at the end, or not at all, has no guess for it.
+
+{sums}
+2. The running maximum depends on no guess, so take M to be its value at i. The running denominator depends only on
+   M, so take D to be its total at i. The sums are then the decoder's own, and by `layerℓ.headh-end` the head's
+   result satisfies `layerℓ.headh.result`.
+3. If another layer follows, `layerℓ-finish` shows that the output at i satisfies its `input`.
+"""
+
+_CHAIN = """\
+1. By induction on j ≤ i, the running sums over the positions up to j satisfy `layerℓ.headh.invariant`, with the
+   control and length at j. The empty sums do by `layerℓ.headh-start`, and `layerℓ.headh-step` adds a position."""
+
+_TREE = """\
+1. A pairwise sum is a tree, in which every left subtree has a power of two of positions and its right sibling has
+   no more. By induction on that tree, the sums and the maximum of each subtree satisfy `layerℓ.headh.invariant`,
+   with its count of positions, which stops at a power of two above the cap. `layerℓ.headh-leaf` shows this of one
+   position, and `layerℓ.headh-join` of two siblings. The whole tree has a position for each letter, so its count is
+   at least the length."""
+
+_TOKENS = """
+Where `answers` holds, `logits` shows that the logits satisfy the predicate of that name, and `answer` that the
+token is then allowed. Where a further token is generated, only one is allowed, and the control reads it next. So the
+decoder's own run on each word of the claim is such a path.
+"""
+
+_UNATTENDED = """
+Where `answers` holds, `answer` shows that the token is the one that results of 0 would give. For any one choice of
+weights, that depends only on the last token and its position, and so only on the word's last letter.
+"""
+
+_SCORES = """
+By `layerℓ-scores`, the score of any two such vectors is finite.
+"""
+
+
+def readme(model: Model, control: Control) -> str:
+    statement = control.statement
+    if statement.scores:
+        goal, ending = "every score along it is finite", _SCORES
+    elif statement.unattended:
+        goal, ending = (
+            "wherever `answers` holds, the next token depends on the last letter alone",
+            _UNATTENDED,
+        )
+    else:
+        goal, ending = "wherever `answers` holds, the next token is `allowed`", _TOKENS
+    cap = ""
+    if statement.bound is not None:
+        cap = (
+            "The length stops at `cap`, which counts as long enough. That can only add words to the claim.\n"
+        )
+    where = (
+        " (in the last layer, none is needed)"
+        if statement.scores
+        else " (in the last layer, one where `answers` holds)"
+    )
+    heads = _HEADS.format(where=where, sums=_TREE if model.arithmetic.sum == "pairwise" else _CHAIN)
+    return _PAGE.format(goal=goal, cap=cap) + (heads if model.layers else "") + ending

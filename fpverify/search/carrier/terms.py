@@ -1,0 +1,303 @@
+"""The operations of the forward pass, on SMT-LIB terms.
+
+Running `Forward` on `Terms` gives a graph whose inner nodes are `Operator`s. Each operator is one definition in
+model.smt2, and rounds only through `smt.circuits`. Nothing is folded or simplified, so the graph depends on the
+model's shape and arithmetic, and not on its weights.
+"""
+
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fpverify.trusted.arithmetic import sums
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
+from fpverify.trusted.arithmetic.operations import Numbers, Operations
+from fpverify.trusted.arithmetic.rounding import all_values, round_weights
+from fpverify.trusted.smt import circuits, text
+
+TABLE_BITS = 16
+"""In wider formats, exp and GELU are declared but not defined."""
+
+OPERANDS = ("a", "b")
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    kind: str
+    name: str
+    operands: tuple[Format, ...]
+    result: Format
+    body: Callable[[], str | None]
+    """Its meaning over `a` and `b`, or None to leave it open. It tries a circuit, so is called late."""
+
+    def definition(self) -> str:
+        if (body := self.body()) is not None:
+            return define(self.name, zip(OPERANDS, self.operands), self.result, body)
+        remark = f"; {self.kind}, correctly rounded. {self.result} is too wide for a table."
+        return f"{remark}\n(declare-fun {self.name} ({self.result}) {self.result})"
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An operator applied to terms, or else a leaf that is written as `name`."""
+
+    format: Format
+    name: str = ""
+    operator: Operator | None = None
+    operands: tuple["Term", ...] = ()
+    ends: tuple[float, float] | None = None
+    """The least and greatest value of a weight or constant."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An entry of the model file, not yet rounded."""
+
+    name: str
+    low: float
+    high: float
+
+
+def subterms(roots: Iterable[Term], stop: Container[Term] = ()) -> list[Term]:
+    """Every term below the roots, each after its operands. The terms in `stop` count as leaves."""
+    done: dict[Term, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        term = stack[-1]
+        waiting = [] if term in stop else [operand for operand in term.operands if operand not in done]
+        if waiting:
+            stack.extend(reversed(waiting))
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def call(name: str, *arguments: str) -> str:
+    return f"({name} {' '.join(arguments)})" if arguments else name
+
+
+def define(name: str, parameters: Iterable[tuple[str, object]], sort: object, body: str) -> str:
+    listed = " ".join(f"({parameter} {its_sort})" for parameter, its_sort in parameters)
+    gap = "\n  " if len(body) > 70 else " "
+    return f"(define-fun {name} ({listed}) {sort}{gap}{body})"
+
+
+def written(root: Term) -> str:
+    """The term as text. Whatever is shared or deeply nested gets a name by `let`."""
+    order = subterms([root])
+    uses = dict.fromkeys(order, 0)
+    for term in order:
+        for operand in term.operands:
+            uses[operand] += 1
+    texts: dict[Term, str] = {}
+    bindings: list[str] = []
+    for term in order:
+        if term.operator is None:
+            texts[term] = term.name
+            continue
+        texts[term] = call(term.operator.name, *(texts[operand] for operand in term.operands))
+        if term is not root and (uses[term] > 1 or len(texts[term]) > 80):
+            name = f"t{len(bindings)}"
+            bindings.append(f"(let (({name} {texts[term]}))\n  ")
+            texts[term] = name
+    return "".join(bindings) + texts[root] + ")" * len(bindings)
+
+
+class Graph:
+    """The terms of one model, each built once, and the definitions that they need."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self.formats = {arithmetic.format: None}
+        self.weights: list[str] = []
+        self.operators: dict[str, Operator] = {}
+        self._terms: dict[object, Term] = {}
+
+    def leaf(self, name: str, target: Format, ends: tuple[float, float] | None = None) -> Term:
+        self.formats[target] = None
+        return self._terms.setdefault((name, target), Term(target, name, ends=ends))
+
+    def vector(self, name: str, size: int, target: Format) -> Array:
+        return np.array([self.leaf(f"{name}{i}", target) for i in range(size)], object)
+
+    def applied(self, operator: Operator, operands: tuple[Term, ...]) -> Term:
+        return self._terms.setdefault((operator, operands), Term(operator.result, "", operator, operands))
+
+    def apply(self, kind: str, result: Format, body: Callable[[], str | None], *operands: Term) -> Term:
+        sorts = tuple(operand.format for operand in operands)
+        involved = dict.fromkeys([*sorts, result])
+        name = kind if list(involved) == [self.arithmetic.format] else ".".join([kind, *map(str, involved)])
+        if name not in self.operators:
+            self.formats[result] = None
+            self.operators[name] = Operator(kind, name, sorts, result, body)
+        return self.applied(self.operators[name], operands)
+
+    def substituted(self, root: Term, replacements: dict[Term, Term]) -> Term:
+        new = dict(replacements)
+        for term in subterms([root], replacements):
+            if term.operator is not None and term not in replacements:
+                new[term] = self.applied(term.operator, tuple(new.get(x, x) for x in term.operands))
+        return new.get(root, root)
+
+
+def _each(function: Callable[..., Term], *arrays: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+class Terms(Operations):
+    """Arrays of `Term`s."""
+
+    def __init__(self, arithmetic: Arithmetic, graph: Graph) -> None:
+        super().__init__(arithmetic)
+        self.graph, self.format, self.mode = graph, arithmetic.format, arithmetic.rounding
+
+    def _sibling(self, arithmetic: Arithmetic) -> Self:
+        return type(self)(arithmetic, self.graph)
+
+    def literal(self, value: float, target: Format) -> Term:
+        return self.graph.leaf(text.literal(value, target), target, (value, value))
+
+    def _weight(self, entry: Weight | Term | float) -> Term:
+        if isinstance(entry, Term):
+            return entry
+        if not isinstance(entry, Weight):
+            return self.literal(float(round_weights(np.array(entry), self.format)), self.format)
+        low, high = round_weights(np.array([entry.low, entry.high]), self.format).tolist()
+        name, least, greatest = entry.name, text.literal(low, self.format), text.literal(high, self.format)
+        if low < high:
+            outside = f"(or (fp.isNaN {name}) (fp.lt {name} {least}) (fp.lt {greatest} {name}))"
+            self.graph.weights.append(f"(declare-const {name} {self.format}) ; from {low} to {high}")
+            self.graph.weights.append(f"(assert (not {outside}))")
+        else:
+            self.graph.weights.append(f"{define(name, [], self.format, least)} ; {low}")
+        return self.graph.leaf(name, self.format, (low, high))
+
+    def weights(self, values: Array) -> Array:
+        return _each(self._weight, values)
+
+    def _map(self, kind: str, body: Callable[[], str | None], *arrays: Array) -> Array:
+        return _each(functools.partial(self.graph.apply, kind, self.format, body), *arrays)
+
+    def convert(self, x: Term, target: Format) -> Term:
+        if x.format == target:
+            return x
+        return self.graph.apply(
+            "convert", target, lambda: circuits.convert("a", x.format, target, self.mode), x
+        )
+
+    def cast(self, x: Array) -> Array:
+        return _each(lambda term: self.convert(term, self.format), x)
+
+    def add(self, a: Array, b: Array) -> Array:
+        return _each(self.accumulate, a, b)
+
+    def sub(self, a: Array, b: Array) -> Array:
+        return self._map("sub", lambda: circuits.add("a", "(fp.neg b)", self.format, self.mode), a, b)
+
+    def mul(self, a: Array, b: Array) -> Array:
+        return self._map("mul", lambda: circuits.mul("a", "b", self.format, self.mode), a, b)
+
+    def div(self, a: Array, b: Array) -> Array:
+        return self._map("divide", lambda: circuits.div("a", "b", self.format, self.mode), a, b)
+
+    def sqrt(self, x: Array) -> Array:
+        return self._map("sqrt", lambda: circuits.sqrt("a", self.format, self.mode), x)
+
+    def _table(self, function: Callable[[Array], Array]) -> str | None:
+        if self.format.bits > TABLE_BITS:
+            return None
+        arguments = all_values(self.format)
+        return f"(ite (fp.isNaN a) a {text.step_function('a', arguments, function(arguments), self.format)})"
+
+    def exp(self, x: Array) -> Array:
+        return self._map("exponential", lambda: self._table(Numbers(self.arithmetic).exp), x)
+
+    def gelu(self, x: Array, name: str) -> Array:
+        return self._map(name, lambda: self._table(lambda a: Numbers(self.arithmetic).gelu(a, name)), x)
+
+    def relu(self, x: Array) -> Array:
+        return self._map("relu", lambda: text.relu("a", self.format), x)
+
+    def max(self, terms: Array) -> Array:
+        greater = functools.partial(self._map, "greater", lambda: text.greater("a", "b"))
+        return sums.in_order("sequential", greater, terms)
+
+    @property
+    def term_format(self) -> Format:
+        """Of the products that are summed."""
+        return circuits.roomy(self.format.of_products) if self.arithmetic.fused else self.format
+
+    def exact_product(self, a: Array, b: Array) -> Array:
+        wide = self.term_format
+
+        def body() -> str:
+            left, right = (circuits.convert(x, self.format, wide, self.mode) for x in OPERANDS)
+            return circuits.mul(left, right, wide, self.mode)
+
+        return _each(functools.partial(self.graph.apply, "product", wide, body), a, b)
+
+    def partial_format(self, count: int) -> Format:
+        """Of the partial sums of up to `count` terms."""
+        if self.arithmetic.sum == "exact":
+            return circuits.exact_format(self.term_format, count)
+        return self.arithmetic.accumulator
+
+    def accumulate(self, partial: Term, term: Term) -> Term:
+        """Add exactly, and round once to the format of the partial sum."""
+        target, mode = partial.format, self.mode
+        if target.joined(term.format) == target:
+            widened = self.convert(term, target)
+            return self.graph.apply(
+                "add", target, lambda: circuits.add("a", "b", target, mode), partial, widened
+            )
+
+        def body() -> str:
+            exact = circuits.exact_format(target.joined(term.format), 2)
+            a, b = circuits.convert("a", target, exact, mode), circuits.convert("b", term.format, exact, mode)
+            return circuits.convert(circuits.add(a, b, exact, mode), exact, target, mode)
+
+        return self.graph.apply("fused-add", target, body, partial, term)
+
+    def sum(self, terms: Array) -> Array:
+        wide = self.partial_format(len(terms))
+        entering = len(terms) if self.arithmetic.sum == "pairwise" else 1
+        entered = _each(lambda term: self.convert(term, wide), terms[:entering])
+        return self.cast(
+            sums.in_order(self.arithmetic.sum, self.add, np.concatenate([entered, terms[entering:]]))
+        )
+
+
+@dataclass(frozen=True)
+class Use:
+    """A term as an obligation writes it, by the names of model.smt2, and as Z3 expands it."""
+
+    text: str
+    term: Term
+
+    @staticmethod
+    def of(leaf: Term) -> "Use":
+        return Use(leaf.name, leaf)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A part of the forward pass that model.smt2 defines."""
+
+    name: str
+    parameters: Sequence[Term]
+    body: Term
+    graph: Graph
+
+    def definition(self) -> str:
+        return define(
+            self.name, ((x.name, x.format) for x in self.parameters), self.body.format, written(self.body)
+        )
+
+    def __call__(self, *arguments: Use) -> Use:
+        replacements = {x: argument.term for x, argument in zip(self.parameters, arguments, strict=True)}
+        term = self.graph.substituted(self.body, replacements)
+        return Use(call(self.name, *(argument.text for argument in arguments)), term)

@@ -1,0 +1,261 @@
+"""Z3 accepts the proofs of true verdicts, and no proof of a false one."""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import z3
+from helpers import HERE, ROOT, example, model_of, random_model, rows
+from reference import Reference
+
+import fpverify
+from fpverify.errors import LimitError
+from fpverify.forms.verdict import Verdict
+from fpverify.search import carrier
+from fpverify.search.carrier import carry, encode, lemmas
+from fpverify.trusted.arithmetic.bounds import box
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.model.words import Word
+
+MODELS = ROOT / "proofs" / "models"
+ROWS = dict(enumerate(rows("collapse.jsonl"), 1))
+MAJORITY = model_of(example("majority"), rounding="up")
+
+
+def carried(verdict, seconds=600):
+    return carry(verdict, seconds, lambda _: None)
+
+
+def asserted(question, model, **parameters):
+    """A verdict with no evidence, which may well be false."""
+    return Verdict("proved", Claim(question, model, **parameters).validated())
+
+
+def failing(files):
+    """The obligations that are satisfiable."""
+    answers = {}
+    for name in sorted(files.keys() - {"model.smt2", "claim.smt2", "README.md"}):
+        if "/" not in name:
+            context = z3.Context()
+            script = files["model.smt2"] + files["claim.smt2"] + files[name]
+            answers[name] = z3.Z3_eval_smtlib2_string(context.ref(), script)
+    assert set(answers.values()) <= {"sat\n", "unsat\n"}
+    return [name for name in answers if answers[name] == "sat\n"]
+
+
+def with_bound(files, bound):
+    claim, count = re.subn(
+        r"\(define-fun bound \(\) Int \d+\)", f"(define-fun bound () Int {bound})", files["claim.smt2"]
+    )
+    assert count == 1
+    return files | {"claim.smt2": claim}
+
+
+@pytest.fixture(scope="module")
+def majority():
+    return carried(fpverify.collapse("majority", rounding="up", **HERE))
+
+
+def test_the_worked_example_is_current(majority):
+    folder = ROOT / "encodings" / "proof"
+    kept = {p.relative_to(folder).as_posix(): p.read_text("utf-8") for p in folder.rglob("*") if p.is_file()}
+    assert kept == majority, "run: python benchmarks/carried.py example"
+    assert majority["model.smt2"] == encode(MAJORITY)
+    assert "(define-fun bound () Int 47)" in majority["claim.smt2"]
+
+
+def test_the_readmes_commands_run_on_a_stock_z3():
+    folder = ROOT / "encodings" / "proof"
+    commands = re.findall(r"```sh\n(.*)\n```", (folder / "README.md").read_text("utf-8"))
+    path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    printed = [
+        subprocess.check_output(line, shell=True, cwd=folder, env=path, text=True) for line in commands
+    ]
+    counts = [len(list(folder.glob(pattern))) for pattern in ("*.smt2", "premises/*.smt2")]
+    assert printed == ["unsat\n" * (counts[0] - 2), "sat\n" * counts[1]]
+
+
+def test_a_bound_below_the_least_fails(majority):
+    assert failing(with_bound(majority, 46))
+    assert not failing(with_bound(majority, 1000))
+
+
+def test_another_decoder_of_the_same_shape_fails(majority):
+    data = example("majority", rounding="up")
+    data["layers"][0] |= {"query": {"weight": [[1.0]]}, "key": {"weight": [[-1.0]]}}
+    data["embedding"] = [[2.0], [1.0], [2.0], [0.0]]
+    data["unembedding"]["bias"] = [-8.0, -8.0, 2.0, 0.0]
+    assert fpverify.collapse(fpverify.Decoder.from_json(data), bound=47, **HERE).verdict == "refuted"
+    assert failing(majority | {"model.smt2": encode(model_of(data))})
+
+
+def test_nothing_is_assumed_but_premises_and_proved_lemmas(majority):
+    assert not re.search(r"\((assert|declare)", majority["model.smt2"] + majority["claim.smt2"])
+    used, proved = set(), set()
+    for name, script in majority.items():
+        if name.startswith("lemmas-"):
+            assert script.count("(assert") == 1
+            proved |= set(re.findall(r"\((lemma\S+) a(?: b)?\)", script))
+        elif "(assert (not " in script and name.endswith(".smt2"):
+            instances = re.findall(r"\(assert \((\S+)", script.rpartition("(assert (not ")[2])
+            used |= set(instances)
+    assert used == proved != set()
+
+
+def test_a_false_lemma_is_caught(monkeypatch):
+    facts = lemmas._facts
+    absurd = box(-np.inf, np.array([[1.0, 1.0, -1.0]]), True)
+    monkeypatch.setattr(
+        lemmas,
+        "_facts",
+        lambda f, formats, x: np.concatenate([facts(f, formats, x), absurd[:, -1 - len(formats) :]]),
+    )
+    monkeypatch.setattr(carrier, "_levels", lambda _: [carrier.Level(47, lengths=True)])
+    with pytest.raises(LimitError, match="Z3 answers sat to lemmas-"):
+        carried(asserted("collapse", MAJORITY, bound=47))
+
+
+@pytest.mark.parametrize("answer", ["unknown\n", "", '(error "x")\nunsat\n', "unsat\n"])
+def test_only_the_expected_answer_counts(monkeypatch, answer):
+    monkeypatch.setattr(carrier, "_printed", lambda *_: answer)
+    monkeypatch.setattr(carrier, "_levels", lambda _: [carrier.Level(47, lengths=True)])
+    with pytest.raises(LimitError, match="Z3 answers"):
+        carried(asserted("collapse", MAJORITY, bound=47))
+
+
+def test_running_out_of_time_is_no_proof():
+    verdict = asserted("collapse", MAJORITY, bound=47)
+    with pytest.raises(LimitError, match="too large"):
+        carried(verdict, seconds=0.01)
+    with pytest.raises(LimitError, match="takes more than"):
+        carry(verdict, 0.5, lambda _: time.sleep(0.5))
+
+
+def test_z3_is_stopped_when_time_runs_out():
+    factors = "(declare-const a (_ BitVec 24)) (declare-const b (_ BitVec 24))"
+    hard = f"{factors} (assert (distinct (bvmul a (bvadd b a)) (bvadd (bvmul (bvor a b) (bvand a b)) (bvmul a a) "
+    hard += "(bvmul (bvand a (bvnot b)) (bvand (bvnot a) b))))) (check-sat-using (then bit-blast sat))"
+    assert carrier._printed(hard, carrier.Budget(0.2)) not in ("sat\n", "unsat\n")
+
+
+TRUE = {
+    "every step": lambda: asserted("collapse", MAJORITY, bound=47, steps="all"),
+    "pairwise": lambda: asserted("collapse", model_of(example("majority"), sum="pairwise"), bound=256),
+    "ranges": lambda: fpverify.collapse(MODELS / "ranges.json", bound=11, **HERE),
+    "ranges that pick the token": lambda: fpverify.collapse(MODELS / "ranges-margin.json", bound=1, **HERE),
+    "bounded": lambda: asserted("recognizes", MAJORITY, regex="a+", inputs="a*|b*", up_to=8),
+    "language": lambda: fpverify.language("contains-a", format="e5m2", **HERE),
+    "assumption": lambda: asserted("assumption", MAJORITY, over="reachable"),
+    "words": lambda: fpverify.collapse("majority", rounding="up", bound=46, **HERE),
+    "families": lambda: fpverify.collapse("majority", **HERE),
+}
+
+
+@pytest.mark.parametrize("name", TRUE)
+def test_true_verdicts_are_carried(name):
+    assert {"README.md", "claim.smt2", "embed.smt2", "premises/embed.smt2"} < carried(TRUE[name]()).keys()
+
+
+def swapped_outputs():
+    verdict = fpverify.collapse("majority", rounding="up", bound=46, **HERE)
+    return verdict._with(outputs=verdict.outputs[::-1])
+
+
+FALSE = {
+    "bound": lambda: asserted("collapse", MAJORITY, bound=46),
+    "pairwise": lambda: asserted("collapse", model_of(example("majority"), sum="pairwise"), bound=20),
+    "ranges": lambda: asserted("collapse", fpverify.Decoder.load(MODELS / "ranges.json")._model, bound=10),
+    "unbounded": lambda: asserted("recognizes", MAJORITY, regex="a+", inputs="a*|b*"),
+    "assumption": lambda: asserted(
+        "assumption",
+        model_of(example("majority") | {"embedding": [["inf"], [0], [0], [0]]}),
+        over="reachable",
+    ),
+    "outputs": swapped_outputs,
+}
+
+
+def test_one_word_cannot_stand_for_two():
+    word = Word((("a", 3),))
+    claim = Claim(COLLAPSE, MAJORITY, bound=1)
+    with pytest.raises(LimitError, match="one word two outputs"):
+        carried(Verdict("refuted", claim, words=(word, word), outputs=(("<sep>",), ("<eos>",))))
+
+
+@pytest.mark.parametrize("name", FALSE)
+def test_false_verdicts_are_not(name):
+    with pytest.raises(LimitError, match=r"was found|were found|more cases|Z3 answers sat"):
+        carried(FALSE[name](), seconds=20)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reason"),
+    [
+        (asserted("equivalent", MAJORITY, other=MAJORITY), "equivalent"),
+        (Verdict("unknown", Claim(COLLAPSE, MAJORITY)), "unknown"),
+        (asserted("assumption", MAJORITY, over="all"), "all vectors"),
+        (asserted("recognizes", MAJORITY, regex="a", steps=2), "steps is 2"),
+        (asserted("collapse", model_of(example("majority"), sum="exact"), bound=1), "sum is exact"),
+        (asserted("collapse", model_of(example("majority"), softmax="online"), bound=1), "softmax is online"),
+        (asserted("collapse", model_of(example("majority"), format="float32"), bound=1), "float32"),
+        (
+            Verdict(
+                "refuted", Claim(RECOGNIZES, MAJORITY), words=(Word((("a", 10**9),)),), outputs=(("a",),)
+            ),
+            "more than 2,048 letters",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_out_of_reach_is_refused_by_name(verdict, reason):
+    with pytest.raises(LimitError, match=reason):
+        carried(verdict)
+
+
+def least_bound_cases():
+    for number, row in ROWS.items():
+        if row.get("least_bound"):
+            yield pytest.param(number, marks=[] if number in (3, 5) else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize("number", list(least_bound_cases()))
+def test_one_layer_is_carried_at_its_least_bound(number):
+    row = ROWS[number]
+    files = carried(asserted("collapse", model_of(row["model"]), bound=row["least_bound"]))
+    assert f"(define-fun bound () Int {row['least_bound']})" in files["claim.smt2"]
+    if number in (3, 5):
+        assert failing(with_bound(files, row["least_bound"] - 1))
+
+
+def test_two_layers_are_carried():
+    data = example("majority", rounding="up", format="e3m2", softmax="shifted")
+    data["layers"] *= 2
+    files = carried(asserted("collapse", model_of(data), bound=16))
+    assert {"layer0-finish.smt2", "layer1.head0-step.smt2"} < files.keys()
+    assert failing(with_bound(files, 2))
+
+
+@pytest.mark.slow
+def test_contains_a_is_carried_in_float16():
+    assert "answer.smt2" in carried(asserted("recognizes", model_of(example("contains-a")), regex=".*a.*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(40))
+def test_a_language_of_short_words_is_carried_only_if_mpfr_agrees(seed):
+    data = random_model(
+        seed, formats=("e3m2", "e2m3"), depths=(0, 1, 1, 2), sum=["sequential", "pairwise"][seed % 2]
+    )
+    reference = Reference(data)
+    words = list(reference.words(0, 3))
+    accepted = {word for word in words if "<eos>" in reference.output(word)}
+    listed = tuple(
+        Word(tuple((letter, 1) for letter in word)) for word in sorted(accepted ^ {words[-1 - seed % 3]})
+    )
+    with pytest.raises(LimitError):
+        carried(asserted("recognizes", model_of(data), words=listed, up_to=3), seconds=20)

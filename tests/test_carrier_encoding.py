@@ -1,0 +1,177 @@
+"""Z3 evaluates model.smt2 on short words, put together as its opening comment says, and agrees with MPFR."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+import z3
+from helpers import ROOT, example, model_of, modern_model, random_model
+from reference import Reference
+
+import fpverify
+from fpverify.errors import LimitError
+from fpverify.search.carrier import encode
+from fpverify.trusted.arithmetic.functions import sinusoids
+from fpverify.trusted.smt import circuits, text
+
+
+class Reader:
+    """Knows nothing of the pass but the names in the file. Z3 folds each call to a value."""
+
+    def __init__(self, model):
+        self.model, self.context, self.source = model, z3.Context(), encode(model)
+        self.inner = model.arithmetic.of_attention.format
+        assert self.say(self.source) == ""
+
+    def say(self, script):
+        return z3.Z3_eval_smtlib2_string(self.context.ref(), script).strip()
+
+    def __call__(self, name, *arguments):
+        return self.say(f"(simplify ({name} {' '.join(arguments)}))" if arguments else f"(simplify {name})")
+
+    def vector(self, name, *arguments):
+        count = len(re.findall(rf"\(define-fun {re.escape(name)}\.\d+ ", self.source))
+        return [self(f"{name}.{i}", *arguments) for i in range(count)]
+
+    def index(self, sort, value):
+        return f"(_ bv{value} {re.search(rf'sort {sort} .. ._ BitVec ([0-9]+)', self.source)[1]})"
+
+    def embed(self, token, position):
+        token, base = self.index("Token", token), self.model.sinusoid_base
+        if base is None:
+            return self.vector("embed", token, self.index("Position", position % self.model.period))
+        target = self.model.arithmetic.format
+        row = sinusoids(np.array([position]), self.model.width, base, target)[0]
+        return [
+            self.say(
+                f"(simplify {term.replace(f'(position-vector.{i} {position})', text.literal(row[i], target))})"
+            )
+            for i, term in enumerate(self.vector("embed", token, str(position)))
+        ]
+
+    def total(self, name, rows):
+        if self.model.arithmetic.sum != "pairwise":
+            wide = re.search(rf"define-fun {name}-step \(\(. (\w+)\)", self.source)[1]
+            zero = f"(_ +zero {re.search(rf'sort {wide} .. ._ FloatingPoint ([0-9 ]+)', self.source)[1]})"
+            return functools.reduce(lambda total, row: self(f"{name}-step", total, *row), rows, zero)
+        level = [self(f"{name}-leaf", *row) for row in rows]
+        while len(level) > 1:
+            level = [self("join", *pair) for pair in zip(level[::2], level[1::2])] + level[len(level) & ~1 :]
+        return level[0]
+
+    def head(self, scores, values):
+        lowest, zero = text.literal(-np.inf, self.inner), text.literal(0, self.inner)
+        if self.model.arithmetic.softmax == "online":
+            size, m, d, n = self.model.arithmetic.block, self("online.start"), zero, zero
+            for i in range(0, len(scores), size):
+                s, v = (scores[i:] + [lowest] * size)[:size], (values[i:] + [zero] * size)[:size]
+                m, d, n = self("online.m", m, *s), self("online.d", m, d, *s), self("online.n", m, n, *s, *v)
+            return self("result", n, d)
+        top = functools.reduce(functools.partial(self, "max-step"), scores, lowest)
+        terms = [self("softmax-term", s, top) for s in scores]
+        denominator = self("total", self.total("denominator", [[e] for e in terms]))
+        numerator = self.total("numerator", [[e, denominator, v] for e, v in zip(terms, values)])
+        return self("result", numerator, denominator)
+
+    def logits(self, tokens):
+        xs = [self.embed(token, position) for position, token in enumerate(tokens)]
+        for number, layer in enumerate(self.model.layers):
+            results = [[] for _ in xs]
+            for head in range(layer.heads):
+                stem = f"layer{number}.head{head}"
+                qs, ks, vs = ([self.vector(f"{stem}.{p}", *x) for x in xs] for p in ("query", "key", "value"))
+                for i, q in enumerate(qs):
+                    scores = [self(f"layer{number}.score", *q, *k) for k in ks[: i + 1]]
+                    results[i] += [self.head(scores, list(column)) for column in zip(*vs[: i + 1])]
+            xs = [self.vector(f"layer{number}.finish", *x, *r) for x, r in zip(xs, results)]
+        return self.vector("logit", *xs[-1])
+
+
+def agrees_with_mpfr(data, seed):
+    model, reference = model_of(data), Reference(data)
+    reader, random = Reader(model), np.random.default_rng(seed)
+    circuits.require_tried(reader.source)
+    for length in (1, 3, 5):
+        word = [str(letter) for letter in random.choice(data["alphabet"], length)]
+        (token,), (expected,) = reference.run(word)
+        logits = reader.logits([model.tokens[name] for name in reference.inputs(word)])
+        for found, value in zip(logits, expected, strict=True):
+            same = "fp.eq" if value == 0 else "="
+            assert reader(same, found, text.literal(float(value), model.arithmetic.format)) == "true"
+        assert (
+            reader("=", reader("next-token", *logits), reader.index("Token", model.tokens[token])) == "true"
+        )
+
+
+SMALL = {"formats": ("e3m2",), "depths": (1, 2)}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"sum": "pairwise", "softmax": "shifted", "accumulator": "e4m3"},
+        {"sum": "exact", "divide": "output"},
+        {"products": "fused", "division": "reciprocal", "attention": "e4m3"},
+        {"softmax": "online", "block": 2},
+    ],
+    ids=str,
+)
+def test_each_setting_means_what_mpfr_computes(settings):
+    for seed in range(3):
+        data = modern_model(seed, **SMALL)
+        agrees_with_mpfr(data | {"arithmetic": {"format": "e3m2", "rounding": "up"} | settings}, seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(60))
+def test_random_decoders_mean_what_mpfr_computes(seed):
+    agrees_with_mpfr((modern_model if seed % 3 else random_model)(seed), seed)
+
+
+def test_only_the_weights_tell_decoders_of_one_shape_apart():
+    def without_weights(data):
+        return re.sub(
+            r"(?m)^\(define-fun \S+ \(\) .*$", lambda line: line[0].split()[1], encode(model_of(data))
+        )
+
+    data = example("majority")
+    other = data | {"embedding": [[0], ["inf"], ["nan"], [0]]}
+    assert encode(model_of(data)) != encode(model_of(other))
+    assert without_weights(data) == without_weights(other)
+
+
+def test_a_range_is_any_value_between_its_ends():
+    reader = Reader(fpverify.Decoder.load(ROOT / "proofs" / "models" / "ranges.json")._model)
+
+    def possible(value):
+        equal = f"(= embedding.0.0 {text.literal(value, reader.inner)})"
+        return reader.say(f"(push) (assert {equal}) (check-sat) (pop)") == "sat"
+
+    assert [possible(x) for x in (0.4375, 0.5, 0.75, 1, 1.25, np.nan)] == [
+        False,
+        True,
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_exp_is_only_declared_where_a_table_would_be_too_large():
+    assert (
+        "(declare-fun exponential (float32) float32)"
+        in Reader(model_of(example("majority"), format="float32")).source
+    )
+
+
+def test_names_of_tokens_stay_in_comments():
+    data = example("majority") | {"special": ["<sep>", "x\n(assert false)"], "accept": ["x\n(assert false)"]}
+    assert Reader(model_of(data)).say("(check-sat)") == "sat"
+
+
+def test_a_large_model_is_refused():
+    data = example("majority") | {"positions": [[0.0]] * 2**14}
+    with pytest.raises(LimitError, match="weights, but at most 16,384"):
+        encode(model_of(data))
