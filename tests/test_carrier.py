@@ -19,7 +19,7 @@ from fpverify.search import carrier
 from fpverify.search.carrier import carry, encode, lemmas
 from fpverify.trusted.arithmetic.bounds import box
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
+from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, RECOGNIZES
 from fpverify.trusted.model.words import Word
 
 MODELS = ROOT / "proofs" / "models"
@@ -117,7 +117,7 @@ def test_a_false_lemma_is_caught(monkeypatch):
     )
     monkeypatch.setattr(carrier, "_levels", lambda _: [carrier.Level(47, lengths=True)])
     with pytest.raises(LimitError, match="Z3 answers sat to lemmas-"):
-        carried(asserted("collapse", MAJORITY, bound=47))
+        carried(asserted(COLLAPSE, MAJORITY, bound=47))
 
 
 @pytest.mark.parametrize("answer", ["unknown\n", "", '(error "x")\nunsat\n', "unsat\n"])
@@ -125,11 +125,11 @@ def test_only_the_expected_answer_counts(monkeypatch, answer):
     monkeypatch.setattr(carrier, "_printed", lambda *_: answer)
     monkeypatch.setattr(carrier, "_levels", lambda _: [carrier.Level(47, lengths=True)])
     with pytest.raises(LimitError, match="Z3 answers"):
-        carried(asserted("collapse", MAJORITY, bound=47))
+        carried(asserted(COLLAPSE, MAJORITY, bound=47))
 
 
 def test_running_out_of_time_is_no_proof():
-    verdict = asserted("collapse", MAJORITY, bound=47)
+    verdict = asserted(COLLAPSE, MAJORITY, bound=47)
     with pytest.raises(LimitError, match="too large"):
         carried(verdict, seconds=0.01)
     with pytest.raises(LimitError, match="takes more than"):
@@ -144,13 +144,13 @@ def test_z3_is_stopped_when_time_runs_out():
 
 
 TRUE = {
-    "every step": lambda: asserted("collapse", MAJORITY, bound=47, steps="all"),
-    "pairwise": lambda: asserted("collapse", model_of(example("majority"), sum="pairwise"), bound=256),
+    "every step": lambda: asserted(COLLAPSE, MAJORITY, bound=47, steps="all"),
+    "pairwise": lambda: asserted(COLLAPSE, model_of(example("majority"), sum="pairwise"), bound=256),
     "ranges": lambda: fpverify.collapse(MODELS / "ranges.json", bound=11, **HERE),
     "ranges that pick the token": lambda: fpverify.collapse(MODELS / "ranges-margin.json", bound=1, **HERE),
-    "bounded": lambda: asserted("recognizes", MAJORITY, regex="a+", inputs="a*|b*", up_to=8),
+    "bounded": lambda: asserted(RECOGNIZES, MAJORITY, regex="a+", inputs="a*|b*", up_to=8),
     "language": lambda: fpverify.language("contains-a", format="e5m2", **HERE),
-    "assumption": lambda: asserted("assumption", MAJORITY, over="reachable"),
+    "assumption": lambda: asserted(ASSUMPTION, MAJORITY, over="reachable"),
     "words": lambda: fpverify.collapse("majority", rounding="up", bound=46, **HERE),
     "families": lambda: fpverify.collapse("majority", **HERE),
 }
@@ -167,12 +167,12 @@ def swapped_outputs():
 
 
 FALSE = {
-    "bound": lambda: asserted("collapse", MAJORITY, bound=46),
-    "pairwise": lambda: asserted("collapse", model_of(example("majority"), sum="pairwise"), bound=20),
-    "ranges": lambda: asserted("collapse", fpverify.Decoder.load(MODELS / "ranges.json")._model, bound=10),
-    "unbounded": lambda: asserted("recognizes", MAJORITY, regex="a+", inputs="a*|b*"),
+    "bound": lambda: asserted(COLLAPSE, MAJORITY, bound=46),
+    "pairwise": lambda: asserted(COLLAPSE, model_of(example("majority"), sum="pairwise"), bound=20),
+    "ranges": lambda: asserted(COLLAPSE, fpverify.Decoder.load(MODELS / "ranges.json")._model, bound=10),
+    "unbounded": lambda: asserted(RECOGNIZES, MAJORITY, regex="a+", inputs="a*|b*"),
     "assumption": lambda: asserted(
-        "assumption",
+        ASSUMPTION,
         model_of(example("majority") | {"embedding": [["inf"], [0], [0], [0]]}),
         over="reachable",
     ),
@@ -196,13 +196,13 @@ def test_false_verdicts_are_not(name):
 @pytest.mark.parametrize(
     ("verdict", "reason"),
     [
-        (asserted("equivalent", MAJORITY, other=MAJORITY), "equivalent"),
+        (asserted(EQUIVALENT, MAJORITY, other=MAJORITY), "equivalent"),
         (Verdict("unknown", Claim(COLLAPSE, MAJORITY)), "unknown"),
-        (asserted("assumption", MAJORITY, over="all"), "all vectors"),
-        (asserted("recognizes", MAJORITY, regex="a", steps=2), "steps is 2"),
-        (asserted("collapse", model_of(example("majority"), sum="exact"), bound=1), "sum is exact"),
-        (asserted("collapse", model_of(example("majority"), softmax="online"), bound=1), "softmax is online"),
-        (asserted("collapse", model_of(example("majority"), format="float32"), bound=1), "float32"),
+        (asserted(ASSUMPTION, MAJORITY, over="all"), "all vectors"),
+        (asserted(RECOGNIZES, MAJORITY, regex="a", steps=2), "steps is 2"),
+        (asserted(COLLAPSE, model_of(example("majority"), sum="exact"), bound=1), "exact sums"),
+        (asserted(COLLAPSE, model_of(example("majority"), softmax="online"), bound=1), "online softmax"),
+        (asserted(COLLAPSE, model_of(example("majority"), format="float32"), bound=1), "float32"),
         (
             Verdict(
                 "refuted", Claim(RECOGNIZES, MAJORITY), words=(Word((("a", 10**9),)),), outputs=(("a",),)
@@ -226,7 +226,7 @@ def least_bound_cases():
 @pytest.mark.parametrize("number", list(least_bound_cases()))
 def test_one_layer_is_carried_at_its_least_bound(number):
     row = ROWS[number]
-    files = carried(asserted("collapse", model_of(row["model"]), bound=row["least_bound"]))
+    files = carried(asserted(COLLAPSE, model_of(row["model"]), bound=row["least_bound"]))
     assert f"(define-fun bound () Int {row['least_bound']})" in files["claim.smt2"]
     if number in (3, 5):
         assert failing(with_bound(files, row["least_bound"] - 1))
@@ -235,14 +235,14 @@ def test_one_layer_is_carried_at_its_least_bound(number):
 def test_two_layers_are_carried():
     data = example("majority", rounding="up", format="e3m2", softmax="shifted")
     data["layers"] *= 2
-    files = carried(asserted("collapse", model_of(data), bound=16))
+    files = carried(asserted(COLLAPSE, model_of(data), bound=16))
     assert {"layer0-finish.smt2", "layer1.head0-step.smt2"} < files.keys()
     assert failing(with_bound(files, 2))
 
 
 @pytest.mark.slow
 def test_contains_a_is_carried_in_float16():
-    assert "answer.smt2" in carried(asserted("recognizes", model_of(example("contains-a")), regex=".*a.*"))
+    assert "answer.smt2" in carried(asserted(RECOGNIZES, model_of(example("contains-a")), regex=".*a.*"))
 
 
 @pytest.mark.slow
@@ -258,4 +258,4 @@ def test_a_language_of_short_words_is_carried_only_if_mpfr_agrees(seed):
         Word(tuple((letter, 1) for letter in word)) for word in sorted(accepted ^ {words[-1 - seed % 3]})
     )
     with pytest.raises(LimitError):
-        carried(asserted("recognizes", model_of(data), words=listed, up_to=3), seconds=20)
+        carried(asserted(RECOGNIZES, model_of(data), words=listed, up_to=3), seconds=20)

@@ -1,0 +1,85 @@
+"""Delete or weaken each check of the kernel in turn, and see that a test fails.
+
+Usage: python tests/mutations.py [FILE.py ...]
+
+A check is an `if` that raises an EvidenceError, or a call of a function that requires something. It is weakened by
+dropping one of its alternatives. This exits 1 if the tests pass for any such mutant.
+"""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+KERNEL = Path("fpverify", "trusted", "kernel")
+REQUIRING = {"_require", "_require_inductive", "admit", "establish", "require_allowed"}
+REFUSALS = {"EvidenceError", "ContradictionError"}
+
+
+def called(node):
+    return getattr(getattr(node, "func", None), "id", None)
+
+
+def without_one(condition, operator):
+    if isinstance(condition, ast.BoolOp) and isinstance(condition.op, operator):
+        for i in range(len(condition.values)):
+            rest = condition.values[:i] + condition.values[i + 1 :]
+            yield rest[0] if len(rest) == 1 else ast.BoolOp(condition.op, rest)
+    elif operator is ast.And and isinstance(condition, ast.BinOp) and isinstance(condition.op, ast.BitAnd):
+        yield from (condition.left, condition.right)
+
+
+def mutants(tree):
+    """Changes the tree, yields what it has changed, and changes it back."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and called(getattr(node.body[-1], "exc", None)) in REFUSALS:
+            test = node.test
+            for node.test in [ast.Constant(False), *without_one(test, ast.Or)]:
+                yield f"{node.lineno}: if {ast.unparse(node.test)}"
+            node.test = test
+        elif isinstance(node, ast.Expr) and called(node.value) in REQUIRING:
+            call = node.value
+            weaker = without_one(call.args[0], ast.And)
+            for node.value in [
+                ast.Constant(None),
+                *(ast.Call(call.func, [c, *call.args[1:]], []) for c in weaker),
+            ]:
+                yield f"{node.lineno}: {ast.unparse(node.value)}"
+            node.value = call
+
+
+def tests_pass(copy):
+    tests = sorted((copy / "tests").glob("test_kernel_*.py"), reverse=True)
+    command = [sys.executable, "-m", "pytest", "-x", "-q", "-p", "no:cacheprovider", *tests]
+    settings = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+    return subprocess.run(command, cwd=copy, env=settings, capture_output=True, check=False).returncode == 0
+
+
+def main(names):
+    tried, survivors = 0, 0
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for part in ("fpverify", "tests", "proofs"):
+            shutil.copytree(ROOT / part, copy / part)
+        if not tests_pass(copy):
+            sys.exit("the tests fail without any mutation")
+        for path in [copy / KERNEL / name for name in names] or sorted((copy / KERNEL).glob("*.py")):
+            source = path.read_text(encoding="utf-8")
+            tree = ast.parse(source)
+            for change in mutants(tree):
+                path.write_text(ast.unparse(tree), encoding="utf-8")
+                tried += 1
+                if tests_pass(copy):
+                    survivors += 1
+                    print(f"survives: {path.name}:{change}", flush=True)
+            path.write_text(source, encoding="utf-8")
+    print(f"{tried} mutants, {survivors} survive")
+    return int(survivors > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
