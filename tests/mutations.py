@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 KERNEL = Path("fpverify", "trusted", "kernel")
-REQUIRING = {"_require", "_require_inductive", "admit", "establish", "require_allowed"}
+REQUIRING = {"_require", "_require_inductive", "_require_plain", "admit", "establish", "require_allowed"}
 REFUSALS = {"EvidenceError", "ContradictionError"}
 
 
@@ -56,7 +56,11 @@ def tests_pass(copy):
     tests = sorted((copy / "tests").glob("test_kernel_*.py"), reverse=True)
     command = [sys.executable, "-m", "pytest", "-x", "-q", "-p", "no:cacheprovider", *tests]
     settings = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
-    return subprocess.run(command, cwd=copy, env=settings, capture_output=True, check=False).returncode == 0
+    try:
+        subprocess.run(command, cwd=copy, env=settings, capture_output=True, check=True, timeout=30)
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired):
+        return False
+    return True
 
 
 def main(names):

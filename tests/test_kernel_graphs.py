@@ -12,7 +12,7 @@ from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import RECOGNIZES
 from fpverify.trusted.kernel.graphs import Copies
 from fpverify.trusted.kernel.induction import by_automaton, by_invariant
-from fpverify.trusted.languages.automaton import NONE
+from fpverify.trusted.languages.automaton import NONE, Automaton
 
 MAJORITY = Claim(RECOGNIZES, model_of(example("majority")), regex="a.*")
 DEEP = Claim(RECOGNIZES, model_of(random_model(3, ("e3m2",), depths=(2,)), sum="sequential"), regex="a.*")
@@ -117,7 +117,27 @@ def all_is_forgotten(sums, _):
     return sums._replace(live=np.zeros_like(sums.live))
 
 
+def sums_are_finer_than_cases_are_told_apart(sums, _):
+    return sums._replace(values=sums.values.astype(np.float64))
+
+
+def sums_are_masked(sums, _):
+    return sums._replace(values=np.ma.array(sums.values))
+
+
+def liveness_is_masked(sums, _):
+    return sums._replace(live=np.ma.array(np.zeros_like(sums.live), mask=True))
+
+
+def edges_are_masked(nodes, _):
+    return nodes._replace(next=np.ma.array(nodes.next))
+
+
 LIES = [
+    ("refinement", edges_are_masked, "special kind"),
+    ("sums", sums_are_masked, "special kind"),
+    ("sums", liveness_is_masked, "special kind"),
+    ("sums", sums_are_finer_than_cases_are_told_apart, "not in the format"),
     ("refinement", a_start_is_moved, "lacks a start"),
     ("refinement", an_edge_is_dropped, "lacks an edge"),
     ("refinement", an_index_wraps_around, "out of range"),
@@ -158,6 +178,31 @@ def test_a_box_must_be_one_of_the_format(low, high):
 
     with pytest.raises(EvidenceError, match="out of order or not in the format"):
         by_invariant(claim, part, lying(Stored(part), "sums", lie))
+
+
+def test_boxes_of_integers_are_refused():
+    claim = Claim(RECOGNIZES, model_of(example("contains-a")), regex=".*a.*")
+    part, integers = find_invariant(claim, 0, None).part, [("low", "i8"), ("high", "i8"), ("nan", "?")]
+    prover = lying(
+        Stored(part), "sums", lambda sums, _: sums._replace(values=np.zeros(sums.values.shape, integers))
+    )
+    with pytest.raises(EvidenceError, match="not in the format"):
+        by_invariant(claim, part, prover)
+
+
+def arrays_in(record):
+    if isinstance(record, np.ndarray):
+        yield record
+    elif isinstance(record, tuple | list | Automaton):
+        for part in vars(record).values() if isinstance(record, Automaton) else record:
+            yield from arrays_in(part)
+
+
+@pytest.mark.parametrize("step", ["refinement", "groups", "copies", "sums"])
+def test_a_prover_cannot_write_to_the_kernels_arrays(step):
+    shown = []
+    by_automaton(MAJORITY, 3, lying(Explorer(), step, lambda answer, *given: shown.append(given) or answer))
+    assert {array.flags.writeable for array in arrays_in(shown)} == {False}
 
 
 def with_a_slip(record, random):

@@ -3,12 +3,15 @@
 import dataclasses
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import DATA, example, model_of, one_head
 
-from fpverify import Decoder, LimitError
+from fpverify import Decoder, LimitError, limits
 from fpverify.errors import EvidenceError
-from fpverify.search.elaborate.evidence import elaborate
+from fpverify.search.elaborate.automata import Explorer
+from fpverify.search.elaborate.evidence import elaborate, first_layers
+from fpverify.search.engines.invariants import find_invariant
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import (
     Enumeration,
@@ -21,7 +24,12 @@ from fpverify.trusted.claims.evidence import (
     Vectors,
 )
 from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, LANGUAGE, RECOGNIZES
+from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.kernel.enumeration import by_enumeration
+from fpverify.trusted.kernel.identity import by_identity
+from fpverify.trusted.kernel.induction import by_automaton, by_invariant
 from fpverify.trusted.kernel.refutations import read_family
+from fpverify.trusted.kernel.saturation import by_saturation
 from fpverify.trusted.kernel.scope import SCOPES
 from fpverify.trusted.kernel.verdicts import conclude
 from fpverify.trusted.languages.dfa import Dfa
@@ -84,7 +92,7 @@ FORGED = [
     (proof(NOTHING.but(up_to=1, steps="all"), Enumeration(0, 1)), "only outputs"),
     (proof(NOTHING.but(steps="all"), Exploration(0, None)), "constant number"),
     (proof(SCORES, boxes()), "only outputs"),
-    (proof(NOTHING, boxes(10**9)), "can count"),
+    (proof(NOTHING, boxes(0, limits.AUTOMATON_STATES + 1)), "can count"),
     (proof(NOTHING, boxes(partition=[])), "partition"),
     (proof(NOTHING, boxes(partition=[[0]])), "partition"),
     (proof(NOTHING, boxes(partition=[[0, -1]])), "partition"),
@@ -171,6 +179,40 @@ WRONG_LEMMAS = [
 def test_a_true_lemma_does_not_prove_something_else(case, source, reason):
     with pytest.raises(EvidenceError, match=reason):
         conclude(*case, source)
+
+
+def test_an_invariant_stops_at_the_first_output_that_the_claim_rules_out():
+    assert find_invariant(ALL_WORDS, 0, None) is None
+
+
+RULES = [
+    lambda: next(by_enumeration(NOTHING, Enumeration(-1, 0))),
+    lambda: by_identity(Claim(EQUIVALENT, NEVER, NEVER), Identity(-1)),
+    lambda: by_saturation(NOTHING, Saturation(-1, []), first_layers()),
+    lambda: by_invariant(NOTHING, boxes(-1), Explorer()),
+    lambda: by_automaton(NOTHING, -1, Explorer()),
+]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_does_not_rely_on_its_caller_to_admit_a_part(rule):
+    with pytest.raises(EvidenceError, match="no range"):
+        rule()
+
+
+@pytest.mark.parametrize("part", [Saturation(0, []), find_invariant(NOTHING, 0, None).part])
+def test_bounds_that_hold_nothing_prove_nothing(monkeypatch, part):
+    honest = BoxForward.possible_tokens
+    monkeypatch.setattr(BoxForward, "possible_tokens", lambda *arguments: honest(*arguments) & False)
+    with pytest.raises(EvidenceError, match="no output at all"):
+        elaborate(NOTHING, part)
+
+
+def test_a_family_is_replayed_although_it_has_a_lemma(monkeypatch):
+    honest = BoxForward.possible_tokens
+    monkeypatch.setattr(BoxForward, "possible_tokens", lambda *arguments: np.roll(honest(*arguments), 1, -1))
+    with pytest.raises(EvidenceError, match="does not give the output"):
+        conclude(*PROVED_FAMILY, elaborate)
 
 
 @pytest.mark.parametrize("method", SCOPES)

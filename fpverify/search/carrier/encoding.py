@@ -16,6 +16,7 @@ from fpverify.errors import LimitError
 from fpverify.search.carrier.terms import Function, Graph, Term, Terms, Weight, call, define, written
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.features import EVERY_SETTING
 from fpverify.trusted.model.forward import Forward, Heads
 from fpverify.trusted.smt import text
 
@@ -93,6 +94,7 @@ class Encoding:
     def __init__(self, model: Model) -> None:
         if (count := sum(values.size for _, values in model.arrays())) > MOST_WEIGHTS:
             raise LimitError(f"the model has {count:,} weights, but at most {MOST_WEIGHTS:,} can be encoded")
+        EVERY_SETTING.plus("ranges").require(model)
         self.model, self.graph = model, Graph(model.arithmetic)
         self.tokens, self.phases = Counter(len(model.vocabulary)), Counter(model.period)
         self.folds: dict[str, Function] = {}

@@ -75,7 +75,7 @@ def _unrolled(claim: Claim, part: Unrolling) -> list[Lemma]:
 
 
 def elaborate(claim: Claim, part: Part | Layer, family: Family | None = None) -> list[Lemma]:
-    admit(claim, part)
+    admit(claim, part, part.method)
     match part:
         case Invariant():
             return [confirmed(claim, by_invariant(claim, part, Stored(part), family))]

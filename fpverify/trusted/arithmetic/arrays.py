@@ -130,3 +130,10 @@ def distinct(*columns: Array) -> tuple[Array, Array]:
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))
     return first[order], rank[numbers]
+
+
+def read_only(array: Array) -> Array:
+    """A view for code that is not trusted."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

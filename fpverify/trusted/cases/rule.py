@@ -52,7 +52,7 @@ def _allowed(claim: Claim, part: Cases, label: int) -> Array:
 
 def by_cases(claim: Claim, part: Cases, limit: int) -> Generator[float | None, None, Lemma]:
     """Yields now and then, at times the share of last vectors settled. Raises EvidenceError at an open case."""
-    admit(claim, part)
+    admit(claim, part, "cases")
     if not applies(claim):
         raise EvidenceError(
             "a proof by cases needs two layers, one step, and sequential sums either of up to 8 bits, "

@@ -137,7 +137,7 @@ class Claim:
     @property
     def subject(self) -> tuple[object, ...]:
         """All that observations depend on. Two claims with one subject differ only in their lengths."""
-        kind = self.question.about_pairs, self.question.about_scores
+        kind = self.question.about_pairs, self.question.about_scores, self.question.has_other
         return (*kind, self.models, self.steps, self.inputs, self.regex, self.words, self.dfa, self.over)
 
     @property

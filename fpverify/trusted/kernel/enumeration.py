@@ -32,7 +32,7 @@ def sightings(claim: Claim, labels: Array, outputs: list[Array]) -> Iterator[Sig
 
 def by_enumeration(claim: Claim, part: Enumeration) -> Generator[tuple[Observation, Array], None, Lemma]:
     """On its way it yields observations, each with a word that gives it."""
-    admit(claim, part)
+    admit(claim, part, "enumeration")
     if claim.question.about_scores or claim.steps == "all":
         raise EvidenceError("enumeration covers only outputs, of a limited number of steps")
     first, last, lengths = part.first, part.last, dict[Observation, tuple[float, float]]()

@@ -1,12 +1,12 @@
 """The finitely many vectors that a first layer can give when its sums are sequential, for saturation to start from."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
 from fpverify.errors import LimitError
-from fpverify.trusted.arithmetic.arrays import Array, distinct
+from fpverify.trusted.arithmetic.arrays import Array, distinct, read_only
 from fpverify.trusted.kernel.domains import PointForward
 from fpverify.trusted.kernel.graphs import Prover
 from fpverify.trusted.kernel.induction import Stream, last_layer
@@ -63,11 +63,11 @@ def _results(model: Model, generated: tuple[int, ...], prover: Prover) -> Result
     np.minimum.at(earliest, group, paths.shortest[ends.state] - 1)
     np.maximum.at(latest, group, paths.longest[ends.state] - 1)
     symbol = symbol[first]
-    return Results(
-        ends.vectors[ends.case[first]], tokens[symbol], roles[symbol], phases[symbol], earliest, latest
-    )
+    found = ends.vectors[ends.case[first]], tokens[symbol], roles[symbol], phases[symbol], earliest, latest
+    return Results(*map(read_only, found))
 
 
+@final
 class FirstLayers:
     """Lists a first layer's results by induction, once for each model and set of generated tokens."""
 

@@ -13,13 +13,13 @@ arrays, and the kernel checks them and builds the new graph itself.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fpverify.errors import EvidenceError
-from fpverify.trusted.arithmetic.arrays import Array, distinct
+from fpverify.trusted.arithmetic.arrays import Array, distinct, read_only
 from fpverify.trusted.kernel.attention import Terms, Totals
 from fpverify.trusted.kernel.domains import Domain
 from fpverify.trusted.kernel.running import Running, running_maximum, running_sum
@@ -101,8 +101,23 @@ def _require(condition: ArrayLike, failure: str) -> None:
         raise EvidenceError(f"an invariant {failure}")
 
 
+def _shown(record: Any) -> Any:
+    """The same arrays, which a prover cannot change in place."""
+    if isinstance(record, Automaton):
+        return Automaton(*map(read_only, (record.next, record.label, record.starts)))
+    if isinstance(record, Graph | Fold):
+        return type(record)(*map(_shown, record))
+    return read_only(record) if isinstance(record, np.ndarray) else record
+
+
+def _require_plain(proposed: Array) -> None:
+    """A subclass, such as a masked array, could hide entries from the checks."""
+    _require(type(proposed) is np.ndarray, "has an array of a special kind")
+
+
 def _indices(proposed: Array, shape: tuple[int, ...], least: int, end: int) -> Array:
     """A copy that the prover cannot change, and in which NumPy wraps no index around."""
+    _require_plain(proposed)
     _require(
         proposed.shape == shape and proposed.dtype.kind == "i", "has an array of the wrong shape or type"
     )
@@ -128,10 +143,15 @@ def refined(graph: Graph, nodes: Refinement) -> tuple[Graph, Array]:
     ), origin
 
 
+def refined_by(graph: Graph, prover: Prover) -> Graph:
+    nodes = prover.refinement(_shown(graph))
+    return graph if nodes is None else refined(graph, nodes)[0]
+
+
 def merged(automaton: Automaton, tags: list[Array], prover: Prover) -> tuple[Automaton, list[Array]]:
     """The same paths, with the same labels at their ends and the same tags on their edges."""
     tags = [np.where(automaton.next >= 0, tag, NONE) for tag in tags]
-    proposed = prover.groups(automaton, tags)
+    proposed = prover.groups(_shown(automaton), [read_only(tag) for tag in tags])
     if proposed is None:
         return automaton, tags
     group = _indices(proposed, (len(automaton),), 0, len(automaton))
@@ -152,7 +172,7 @@ def _copied(graph: Graph, lane_of_case: Array, prover: Prover) -> tuple[Graph, A
     base, lanes = graph.automaton, int(lane_of_case.max()) + 1
     asked = graph.case >= 0
     ends, end_lanes = base.next[asked], lane_of_case[graph.case[asked]]
-    copies = prover.copies(base, ends, end_lanes)
+    copies = prover.copies(_shown(base), read_only(ends), read_only(end_lanes))
     if copies is None:
         return None
     size = len(copies.origin)
@@ -177,6 +197,8 @@ def _copied(graph: Graph, lane_of_case: Array, prover: Prover) -> tuple[Graph, A
 
 
 def _require_inductive(fold: Fold, nodes: Automaton, origin: Array, sums: Array, live: Array) -> None:
+    _require_plain(sums)
+    _require_plain(live)
     running, slots = fold.running, fold.terms.shape[1]
     shape = (len(nodes), *fold.terms.shape[1:], running.start.size)
     _require(
@@ -184,7 +206,7 @@ def _require_inductive(fold: Fold, nodes: Automaton, origin: Array, sums: Array,
     )
     _require(
         live.dtype == bool and running.is_sound(sums),
-        "has a box whose ends are out of order or not in the format",
+        "has sums whose ends are out of order or not in the format",
     )
 
     def holds_where_live(targets: Array, found: Array) -> Array:
@@ -231,7 +253,7 @@ class Induction:
 
     def _totals(self, running: Running, terms: Terms, key: list[Array]) -> Totals:
         graph, fold = self._fold(running, terms, key)
-        nodes, sums, live = self.prover.sums(fold)
+        nodes, sums, live = self.prover.sums(_shown(fold))
         graph, origin = refined(graph, nodes)
         _require_inductive(fold, graph.automaton, origin, sums, live)
 

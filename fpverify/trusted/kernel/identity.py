@@ -30,7 +30,7 @@ def _equal(a: object, b: object) -> bool:
 
 
 def by_identity(claim: Claim, part: Identity) -> Lemma:
-    admit(claim, part)
+    admit(claim, part, "identity")
     if claim.other is None or not _equal(*(simulator(model).weights for model in claim.models)):
         raise EvidenceError("the two models are not the same function")
     return lemma(claim, part, [], "the two have the same arithmetic and the same weights once rounded", [])

@@ -19,7 +19,7 @@ from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.attention import attend, score_table
 from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.kernel.domains import Domain, PointForward
-from fpverify.trusted.kernel.graphs import Graph, Induction, Prover, merged, refined
+from fpverify.trusted.kernel.graphs import Graph, Induction, Prover, merged, refined_by
 from fpverify.trusted.kernel.inputs import Inputs, empty_input, family_words, outcomes, partitioned
 from fpverify.trusted.kernel.lemmas import BOUNDS, FOLDS, Lemma, admit, lemma, require_allowed
 from fpverify.trusted.languages import dfa
@@ -94,9 +94,7 @@ def inner_layer(forward: Domain, layer: int, stream: Stream, prover: Prover) -> 
 
 def last_layer(forward: Domain, layer: int | None, stream: Stream, prover: Prover, splits: int = 0) -> Ends:
     """A layer that matters only where an input ends. With None, there is no layer."""
-    graph = Graph(stream.automaton, stream.item, stream.item)
-    if (nodes := prover.refinement(graph)) is not None:
-        graph, _ = refined(graph, nodes)
+    graph = refined_by(Graph(stream.automaton, stream.item, stream.item), prover)
     following, label = graph.automaton.next, graph.automaton.label
     graph, items = _asking(graph, (following >= 0) & (label[following] >= 0))
     vectors, case_of_vector = stream.vectors[items], np.arange(len(items))
@@ -206,7 +204,7 @@ def observed_on_boxes(
 
 
 def by_invariant(claim: Claim, part: Invariant, prover: Prover, family: Family | None = None) -> Lemma:
-    admit(claim, part)
+    admit(claim, part, "invariant")
     words, forwards = (
         invariant_words(claim, part, family),
         {model: BoxForward(model) for model in claim.models},
@@ -223,7 +221,7 @@ Sightings = list[tuple[Observation, Paths, Array]]
 def by_automaton(claim: Claim, last: int | None, prover: Prover) -> tuple[Lemma, Sightings]:
     """For the words of up to `last` letters. A search can read witnesses off the sightings."""
     part, words = Exploration(0, last), claim.classes
-    admit(claim, part)
+    admit(claim, part, "automaton")
     if last is not None:
         if last > prover.limit:
             raise LimitError(f"counting to {last:,} takes too many states")

@@ -73,14 +73,14 @@ Source = Callable[[Claim, Part | Layer, Family | None], list[Lemma]]
 """Untrusted: it gets lemmas for a part of the evidence out of the rules. Their subjects and lengths are checked."""
 
 
-def admit(claim: Claim, part: Part | Layer) -> None:
-    """Every rule begins here."""
+def admit(claim: Claim, part: Part | Layer, method: str) -> None:
+    """Every rule begins here, under its own name."""
     if not 0 <= part.first < 2**512 or (part.last is not None and part.last < part.first):
         raise EvidenceError(
             f"a part covers the lengths {quote(part.first)} to {quote(part.last)}, which is no range"
         )
-    if reason := out_of_scope(part.method, claim):
-        raise EvidenceError(f"the method {part.method} does not apply: {reason}")
+    if reason := out_of_scope(method, claim):
+        raise EvidenceError(f"the method {method} does not apply: {reason}")
 
 
 def lemma(

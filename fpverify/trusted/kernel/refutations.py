@@ -43,8 +43,8 @@ def _output_by_lemma(
         raise EvidenceError(f"the proof for the words {family} leaves their output open")
     (output,) = outputs
     if first_member.length <= limits.SIMULATED_POSITIONS // 8:
-        seen = replay.word(first_member)
-        if seen is None or seen[1] != (output,):
+        expected = replay.label(first_member), (output,)
+        if replay.word(first_member) != expected:
             raise EvidenceError(
                 f"the word {first_member} does not give the output that its family's proof says"
             )

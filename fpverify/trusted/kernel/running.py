@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fpverify.trusted.arithmetic.arrays import Array, same
-from fpverify.trusted.arithmetic.bounds import Bounds, box, point, within
+from fpverify.trusted.arithmetic.arrays import Array, read_only, same
+from fpverify.trusted.arithmetic.bounds import BOX, Bounds, box, point, within
 from fpverify.trusted.arithmetic.formats import FLOAT32, Arithmetic, Format
 from fpverify.trusted.arithmetic.rounding import Rounder, round_weights
 from fpverify.trusted.arithmetic.sums import Partials
@@ -39,14 +39,14 @@ class Running(ABC):
 
 class OnPoints(Running):
     def is_sound(self, states: Array) -> bool:
-        return states.dtype in (np.float32, np.float64)
+        return bool(states.dtype == np.float32)  # as `distinct` compares them
 
     def holds(self, claimed: Array, found: Array) -> Array:
         return same(claimed, found)
 
 
 class PointMaximum(OnPoints):
-    start = np.array([-np.inf])
+    start = read_only(np.array([-np.inf]))
 
     def step(self, state: Array, term: Array) -> Array:
         return np.asarray(np.maximum(state, term[..., None]))
@@ -55,7 +55,7 @@ class PointMaximum(OnPoints):
 class PointSum(OnPoints):
     """Sequential."""
 
-    start = np.zeros(1)
+    start = read_only(np.zeros(1))
 
     def __init__(self, arithmetic: Arithmetic) -> None:
         super().__init__(arithmetic)
@@ -69,7 +69,7 @@ class PointSum(OnPoints):
 
 
 class OnBoxes(Running):
-    start = point(np.zeros(1))
+    start = read_only(point(np.zeros(1)))
 
     def __init__(self, ops: Bounds) -> None:
         super().__init__(ops.arithmetic)
@@ -77,6 +77,8 @@ class OnBoxes(Running):
         self.format: Format = ops.arithmetic.accumulator
 
     def is_sound(self, states: Array) -> bool:
+        if states.dtype != BOX:
+            return False
         low, high = states["low"], states["high"]
         in_format = all(same(round_weights(end, self.format), end).all() for end in (low, high))
         in_order = (low <= high) | np.isnan(low) & np.isnan(high)
@@ -87,7 +89,7 @@ class OnBoxes(Running):
 
 
 class Maximum(OnBoxes):
-    start = point(np.array([-np.inf]))
+    start = read_only(point(np.array([-np.inf])))
 
     def step(self, state: Array, term: Array) -> Array:
         return self.ops.greater(state, term[..., None])
@@ -133,7 +135,7 @@ class Pairwise(OnBoxes):
     lower bound if no term is negative, and an upper bound if there is no third positive term.
     """
 
-    start = point(np.zeros(6))
+    start = read_only(point(np.zeros(6)))
 
     def step(self, state: Array, term: Array) -> Array:
         ends = {}

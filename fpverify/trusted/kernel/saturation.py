@@ -161,7 +161,7 @@ def observe(claim: Claim, words: Automaton, runs: Sequence[Saturated], first: in
 def by_saturation(
     claim: Claim, part: Saturation, first_layers: FirstLayers, family: Family | None = None
 ) -> Lemma:
-    admit(claim, part)
+    admit(claim, part, "saturation")
     if len(part.edges) > 4096 or any(not 0 < edge < 2**512 for edge in part.edges):
         raise EvidenceError("a saturation proof takes at most 4,096 edges, all positive")
     watching = claim.question.about_scores

@@ -169,7 +169,7 @@ class Unrolled:
     """
 
     def __init__(self, claim: Claim, first: int, last: int, plain: bool = False) -> None:
-        admit(claim, Unrolling(first, last))
+        admit(claim, Unrolling(first, last), "unrolling")
         if claim.steps == "all" or (not isinstance(claim.steps, int) and first < last):
             raise EvidenceError("an unrolling needs one number of steps for all its lengths")
         self.claim, self.script = claim, Script(f"n{first}_{last}_")

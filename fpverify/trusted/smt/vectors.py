@@ -49,7 +49,7 @@ def layer_query(claim: Claim, layer: int) -> tuple[Query, list[str]]:
 
 def by_layer(claim: Claim, part: Layer) -> Lemma | Array:
     """That no two inputs of the layer give an offending score; or else two that Z3 says do, the query's first."""
-    admit(claim, part)
+    admit(claim, part, "vectors")
     if not claim.about_vectors:
         raise EvidenceError("the claim is about words, and not about vectors")
     why = "no two inputs of any layer give such a score"
