@@ -125,7 +125,8 @@ class Replay:
             simulator(model), inputs, self.budget(word), [family.loop.length], stepwise=True
         )
         end = len(model.opening) + word.length - family.suffix.length
-        if family.start < 2 or trunk is None:
+        assert trunk is not None  # the loop is not empty
+        if family.start < 2:
             raise EvidenceError(f"the words {family} must start with at least two loops")
         if reason := obstacle(trunk, end, family.loop.length, len(inputs) - 1):
             raise EvidenceError(f"the words {family} cannot be pumped from k = {family.start}: {reason}")
