@@ -1,6 +1,7 @@
 """`encode`, `--proof` and `carried_by`, as users meet them."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from helpers import ROOT
 
 import fpverify
+from fpverify.runtime import carrying
 
 QUESTION = ["collapse", "majority", "--rounding", "up"]
 BEYOND = ["equivalent", "majority"]
@@ -51,7 +53,14 @@ def test_a_proof_beyond_z3_writes_nothing(cli, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "mine.smt2", "premises/notes.txt"])
+def test_a_crash_while_carrying_does_not_cost_the_verdict(monkeypatch, tmp_path):
+    monkeypatch.setattr(carrying, "_carry", os.abort)  # called with arguments, which it does not take
+    verdict = fpverify.collapse("majority", rounding="up", proof=tmp_path / "p")
+    assert (verdict.bound, verdict.carried_by) == (47, "kernel")
+    assert "internal error" in verdict.carried_reason
+
+
+@pytest.mark.parametrize("name", ["README.md", "claim.smt2", "premises/notes.txt"])
 def test_a_folder_with_other_files_is_left_alone(cli, tmp_path, name):
     (tmp_path / "p" / name).parent.mkdir(parents=True)
     (tmp_path / "p" / name).write_text("mine")

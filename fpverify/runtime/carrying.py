@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from fpverify import files
-from fpverify.errors import LimitError
+from fpverify.errors import InternalError, LimitError
 from fpverify.forms.verdict import Verdict
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -25,9 +25,9 @@ def _carry(channel: Channel, verdict: Ruling, seconds: float) -> dict[str, str]:
 
 
 def _is_part_of_a_proof(path: Path) -> bool:
-    """A proof's README comes with a claim, and a file that was put there later does not."""
-    beside_a_claim = (path.parent / "claim.smt2").exists() or (path.parent.parent / "claim.smt2").exists()
-    return beside_a_claim and (path.suffix == ".smt2" or path.name in ("README.md", "premises"))
+    folder = path.parent.parent if path.parent.name == "premises" else path.parent
+    in_a_proof = all((folder / name).exists() for name in ("model.smt2", "claim.smt2", "premises"))
+    return in_a_proof and (path.suffix == ".smt2" or path.name in ("README.md", "premises"))
 
 
 def require_room_for_proof(folder: files.PathLike | None) -> None:
@@ -51,7 +51,11 @@ def carried(
     try:
         proof = call(_carry, verdict, seconds, limits=limits, progress=progress)
     except LimitError as error:
-        return verdict._with(carried_reason=str(error))
+        too_slow = str(error) == limits.out_of_time
+        reason = f"the proof for Z3 takes more than {seconds:.3g} s" if too_slow else str(error)
+        return verdict._with(carried_reason=reason)
+    except InternalError as error:
+        return verdict._with(carried_reason=f"an internal error stopped the proof for Z3: {error}")
     if folder is not None:
         files.write_folder(folder, proof, _is_part_of_a_proof)
     return verdict._with(carried_reason=None)
