@@ -18,7 +18,7 @@ class LimitError(RuntimeError):
 
 
 class EvidenceError(Exception):
-    """The checker does not accept a piece of evidence. The message says which step fails."""
+    """The kernel does not accept a piece of evidence. The message says which step fails."""
 
 
 class ContradictionError(EvidenceError):

@@ -1,4 +1,4 @@
-"""Generates `encodings/`: the decoder's blocks, the checker's lemmas and a few whole queries, in SMT-LIB."""
+"""Generates `encodings/`: the decoder's blocks, the kernel's lemmas and a few whole queries, in SMT-LIB."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The facts about rounding that the checker relies on when it re-executes bounds and sums.
+"""The facts about rounding that the kernel relies on when it re-executes bounds and sums.
 
 Each is stated at e4m3, and for all five rounding modes unless its title names some.
 """

@@ -24,7 +24,7 @@ def _checked(conclusion: Conclusion, findings: Findings, engine: str) -> Ruling:
     try:
         verdict = check(conclusion.claim, conclusion.verdict, conclusion.evidence, known)
     except EvidenceError as error:
-        raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
+        raise InternalError(f"the kernel rejects an engine's evidence: {error}") from error
     return verdict._with(method="smt" if engine == "smt" else conclusion.engine or verdict.method)
 
 
@@ -116,7 +116,7 @@ class Decision:
                 establish(claim, findings.cover(claim.first), int(reach))
                 self.verdict = self.verdict._with(checked_up_to=int(reach))
         except EvidenceError as error:
-            raise InternalError(f"the checker rejects an engine's evidence: {error}") from error
+            raise InternalError(f"the kernel rejects an engine's evidence: {error}") from error
 
     def _assumption(self) -> None:
         """Lemma 5.3 is stated under the assumption, so its verdict says whether that holds."""

@@ -1,4 +1,4 @@
-"""What an engine hands to the checker. Every field is plain JSON, and none is trusted.
+"""What an engine hands to the kernel. Every field is plain JSON, and none is trusted.
 
 A proof is a list of parts. Each covers the lengths from `first` to `last` (None: no end) by one method.
 """
