@@ -36,3 +36,10 @@ def test_a_false_proof_is_noticed(monkeypatch):
     trial = next(trial for trial in trials if decide(trial.claim, "enumeration").verdict == "refuted")
     monkeypatch.setattr(check, "check", lambda claim, verdict, _: Verdict(verdict, claim))
     assert any("it is proved, but" in text for text in trial.objections(Verdict("proved", trial.claim)))
+
+
+def test_a_language_that_was_proved_by_cases_has_a_valid_certificate():
+    trial = Trial(1813, basic=False)
+    verdict = decide(trial.claim, "cases")
+    assert (verdict.question, verdict.verdict, verdict.method) == ("language", "proved", "cases")
+    assert list(trial.objections(verdict)) == []

@@ -39,7 +39,7 @@ def applies(claim: Claim) -> bool:
         and all(layer.heads == 1 for layer in model.layers)
     )
     fits = is_listed(model) or in_boxes
-    plain = claim.steps == 1 and (claim.question.about_pairs or claim.question.has_target)
+    plain = claim.steps == 1 and (claim.question.about_pairs or claim.target_is_given)
     one_format = arithmetic.of_attention is arithmetic
     return fits and plain and one_format and len(model.layers) == 2 and not out_of_scope("cases", claim)
 
