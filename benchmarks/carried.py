@@ -9,7 +9,6 @@ import argparse
 import json
 import multiprocessing
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import fpverify
 from fpverify.errors import LimitError
+from fpverify.files import write_folder
 from fpverify.interface.suites.file import read_suite
 from fpverify.search.carrier import carry
 
@@ -39,12 +39,6 @@ def questions(kind):
     for number, row in enumerate(map(json.loads, lines), 1):
         if number in DEEP if kind == "deep" else row.get("least_bound"):
             yield number, fpverify.Decoder.from_json(row["model"]), {"bound": row.get("least_bound")}
-
-
-def write(files, folder):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
 
 
 def accepted(folder):
@@ -68,7 +62,7 @@ def measure(verdict, seconds):
         return f"not carried after {time.monotonic() - began:.1f} s: {error}"
     carried = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        write(files, Path(folder))
+        write_folder(folder, files, is_ours=lambda _: True)
         if not accepted(Path(folder)):
             return "REJECTED"
     size, peak = (
@@ -87,8 +81,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.kind == "example":
         files = carry(fpverify.collapse("majority", rounding="up"), arguments.timeout, print)
-        shutil.rmtree(ROOT / "encodings" / "proof", ignore_errors=True)
-        return write(files, ROOT / "encodings" / "proof")
+        return write_folder(ROOT / "encodings" / "proof", files, is_ours=lambda _: True)
     outcomes = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for number, decoder, keywords in questions(arguments.kind):

@@ -39,14 +39,6 @@ def decide(claim, engine="auto", seconds=60.0, polish=None, memory=2**27):
     return fpverify.Verdict._of(decision.decide(role="second"))
 
 
-def finished(generator):
-    try:
-        while True:
-            next(generator)
-    except StopIteration as end:
-        return end.value
-
-
 def random_words(random, letters, count=12, longest=64):
     for length in longest ** random.random(count):
         yield random.choice(letters, int(length), p=random.dirichlet([0.5] * letters))

@@ -7,7 +7,6 @@ import pytest
 from helpers import (
     HERE,
     decide,
-    finished,
     first_that_fits,
     model_of,
     modern_model,
@@ -19,7 +18,7 @@ from reference import ROUNDINGS
 
 import fpverify
 from fpverify.errors import EvidenceError, LimitError
-from fpverify.search.elaborate.evidence import elaborate
+from fpverify.search.elaborate.evidence import elaborate, finished
 from fpverify.search.engines.partitions import count_and_first_run
 from fpverify.trusted.arithmetic.bounds import box, point, within
 from fpverify.trusted.arithmetic.formats import Arithmetic

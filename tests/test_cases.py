@@ -10,7 +10,6 @@ from helpers import (
     DATA,
     HERE,
     decide,
-    finished,
     first_that_fits,
     model_of,
     modern_model,
@@ -22,7 +21,7 @@ from reference import ROUNDINGS
 
 import fpverify
 from fpverify.errors import EvidenceError, LimitError
-from fpverify.search.elaborate.evidence import elaborate
+from fpverify.search.elaborate.evidence import elaborate, finished
 from fpverify.trusted.arithmetic.arrays import pack, same, unpack
 from fpverify.trusted.arithmetic.bounds import box, hull_by, point, within
 from fpverify.trusted.arithmetic.rounding import all_values

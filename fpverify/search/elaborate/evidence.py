@@ -1,7 +1,7 @@
 """Checking evidence: each part is expanded, and put to its rule. A lemma that is already at hand is used instead."""
 
 from collections.abc import Generator, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from fpverify.errors import EvidenceError, InputError
 from fpverify.forms.model_file import write_model
@@ -40,6 +40,8 @@ from fpverify.trusted.smt.solver import discharge
 from fpverify.trusted.smt.unrolling import Unrolled, windows
 from fpverify.trusted.smt.vectors import by_layer
 
+T = TypeVar("T")
+
 _FIRST_LAYER_STATES = 2**23
 
 
@@ -47,12 +49,12 @@ def first_layers() -> FirstLayers:
     return FirstLayers(Explorer(_FIRST_LAYER_STATES))
 
 
-def finished(rule: Generator[Any, None, Lemma]) -> Lemma:
+def finished(rule: Generator[Any, None, T]) -> T:
     try:
         while True:
             next(rule)
     except StopIteration as end:
-        found: Lemma = end.value
+        found: T = end.value
         return found
 
 
