@@ -14,7 +14,7 @@ import click
 
 from fpverify import files
 from fpverify.errors import InputError, LimitError, printable
-from fpverify.interface.cli import questions, suites, sweeps, terminal, tools
+from fpverify.interface.cli import importing, questions, suites, sweeps, terminal, tools
 from fpverify.interface.cli.terminal import Exit
 from fpverify.runtime.processes import allow_forking
 
@@ -32,7 +32,13 @@ def commands() -> None:
     """
 
 
-for _command in (*questions.COMMANDS, *tools.COMMANDS, *suites.COMMANDS, *sweeps.COMMANDS):
+for _command in (
+    *questions.COMMANDS,
+    *tools.COMMANDS,
+    *importing.COMMANDS,
+    *suites.COMMANDS,
+    *sweeps.COMMANDS,
+):
     commands.add_command(_command)
 
 
