@@ -2,8 +2,7 @@
 
 import contextlib
 import re
-import subprocess
-import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,9 +11,11 @@ import pytest
 import z3
 from helpers import HERE, ROOT, example, model_of, random_model, rows
 from reference import Reference
+from test_carrier_checkers import complaint
 
 import fpverify
 from fpverify.errors import LimitError
+from fpverify.files import write_folder
 from fpverify.forms.verdict import Verdict
 from fpverify.search import carrier
 from fpverify.search.carrier import carry, encode, lemmas
@@ -30,7 +31,12 @@ CONTAINS_A = model_of(example("contains-a"), format="e5m2")
 
 
 def carried(verdict, seconds=600):
-    return carry(verdict, seconds, lambda _: None)
+    """Z3 has accepted the files that `carry` returns. Here check.sh accepts their form too."""
+    files = carry(verdict, seconds, lambda _: None)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_folder(folder := Path(scratch, "proof"), files)
+        assert complaint(folder) is None
+    return files
 
 
 def asserted(question, model, **parameters):
@@ -41,8 +47,8 @@ def asserted(question, model, **parameters):
 def failing(files):
     """The obligations that are satisfiable."""
     answers = {}
-    for name in sorted(files.keys() - {"model.smt2", "claim.smt2", "README.md"}):
-        if "/" not in name:
+    for name in sorted(files.keys() - {"model.smt2", "claim.smt2"}):
+        if re.fullmatch(r"[^/]*\.smt2", name):
             context = z3.Context()
             script = files["model.smt2"] + files["claim.smt2"] + files[name]
             answers[name] = z3.Z3_eval_smtlib2_string(context.ref(), script)
@@ -66,20 +72,10 @@ def majority():
 def test_the_worked_example_is_current(majority):
     folder = ROOT / "encodings" / "proof"
     kept = {p.relative_to(folder).as_posix(): p.read_text("utf-8") for p in folder.rglob("*") if p.is_file()}
+    del kept[".written-by-fpverify"]
     assert kept == majority, "run: python benchmarks/carried.py example"
     assert majority["model.smt2"] == encode(MAJORITY)
     assert "(define-fun bound () Int 47)" in majority["claim.smt2"]
-
-
-def test_the_readmes_commands_run_on_a_stock_z3():
-    folder = ROOT / "encodings" / "proof"
-    commands = re.findall(r"```sh\n(.*)\n```", (folder / "README.md").read_text("utf-8"))
-    path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
-    printed = [
-        subprocess.check_output(line, shell=True, cwd=folder, env=path, text=True) for line in commands
-    ]
-    counts = [len(list(folder.glob(pattern))) for pattern in ("*.smt2", "premises/*.smt2")]
-    assert printed == ["unsat\n" * (counts[0] - 2), "sat\n" * counts[1]]
 
 
 def test_a_bound_below_the_least_fails(majority):
@@ -94,19 +90,6 @@ def test_another_decoder_of_the_same_shape_fails(majority):
     data["unembedding"]["bias"] = [-8.0, -8.0, 2.0, 0.0]
     assert fpverify.collapse(fpverify.Decoder.from_json(data), bound=47, **HERE).verdict == "refuted"
     assert failing(majority | {"model.smt2": encode(model_of(data))})
-
-
-def test_nothing_is_assumed_but_premises_and_proved_lemmas(majority):
-    assert not re.search(r"\((assert|declare)", majority["model.smt2"] + majority["claim.smt2"])
-    used, proved = set(), set()
-    for name, script in majority.items():
-        if name.startswith("lemmas-"):
-            assert script.count("(assert") == 1
-            proved |= set(re.findall(r"\((lemma\S+) a(?: b)?\)", script))
-        elif "(assert (not " in script and name.endswith(".smt2"):
-            instances = re.findall(r"\(assert \((\S+)", script.rpartition("(assert (not ")[2])
-            used |= set(instances)
-    assert used == proved != set()
 
 
 def test_a_false_lemma_is_caught(monkeypatch):
@@ -163,6 +146,7 @@ def test_two_decoders_follow_one_control_and_each_can_fail_it():
     other = model_of(example("contains-a"), format="e4m3")
     files = carried(asserted(EQUIVALENT, CONTAINS_A, other=other))
     assert files["model.smt2"] == encode(CONTAINS_A)
+    assert "(define-fun other.next-token " in files["claim.smt2"].partition("; The proof begins here")[0]
     assert len(re.findall(r"define-fun \S*(?:follows|allowed) ", files["claim.smt2"])) == 2
 
     bias = r"(\(define-fun (?:other\.)?unembedding\.bias\.3 \(\) \S+ \(fp #b)0"
@@ -191,6 +175,22 @@ TRUE = {
 @pytest.mark.sampled
 def test_true_verdicts_are_carried(name):
     assert {"README.md", "claim.smt2", "embed.smt2", "premises/embed.smt2"} < carried(TRUE[name]()).keys()
+
+
+def test_what_finite_means_is_not_left_to_the_proof():
+    files = carried(asserted(ASSUMPTION, MAJORITY, over="reachable"))
+    assert "(define-fun layer0.finite " in files["claim.smt2"].partition("; The proof begins here")[0]
+    zero, infinite = (
+        f"layers.0.key.weight.0.0 () e4m3 {x}" for x in ("(fp #b0 #b0000 #b000)", "(_ +oo 4 4)")
+    )
+    assert failing(files | {"model.smt2": files["model.smt2"].replace(zero, infinite)}) == [
+        "layer0-scores.smt2"
+    ]
+
+
+def test_a_refutation_names_what_it_refutes():
+    claim = carried(TRUE["words"]())["claim.smt2"]
+    assert claim.partition("\n")[0].endswith("That refutes collapse with bound 46.")
 
 
 def swapped_outputs():

@@ -4,5 +4,6 @@
 (assert (not (and
     (lemma.add.0 a b)
     (lemma.add.1 a b)
-    (lemma.add.2 a b))))
+    (lemma.add.2 a b)
+)))
 (check-sat-using (then simplify fpa2bv simplify bit-blast sat))

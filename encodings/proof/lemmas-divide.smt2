@@ -1,5 +1,7 @@
 ; These lemmas hold of all floats.
 (declare-const a e4m3)
 (declare-const b e4m3)
-(assert (not (lemma.divide.0 a b)))
+(assert (not (and
+    (lemma.divide.0 a b)
+)))
 (check-sat-using (then simplify fpa2bv simplify bit-blast sat))

@@ -5,5 +5,6 @@
     (lemma.mul.0 a b)
     (lemma.mul.1 a b)
     (lemma.mul.2 a b)
-    (lemma.mul.3 a b))))
+    (lemma.mul.3 a b)
+)))
 (check-sat-using (then simplify fpa2bv simplify bit-blast sat))

@@ -8,5 +8,6 @@
     (lemma.order.e4m3.4 a)
     (lemma.order.e4m3.5 a)
     (lemma.order.e4m3.6 a)
-    (lemma.order.e4m3.7 a))))
+    (lemma.order.e4m3.7 a)
+)))
 (check-sat-using (then simplify fpa2bv simplify bit-blast sat))

@@ -14,6 +14,7 @@ from fpverify.search.carrier import claims, pairs
 from fpverify.search.carrier.cases import Budget, Level, TooCoarseError
 from fpverify.search.carrier.control import Control
 from fpverify.search.carrier.encoding import Encoding
+from fpverify.search.carrier.folder import Draft
 from fpverify.search.carrier.proof import Proof
 from fpverify.search.carrier.readme import readme
 from fpverify.trusted.claims.ruling import Ruling
@@ -76,32 +77,29 @@ def _printed(script: str, budget: Budget) -> str:
         watcher.join()
 
 
-def _discharge(files: dict[str, str], budget: Budget, report: Callable[[str], None]) -> None:
-    circuits.require_tried(re.sub(";.*", "", "".join(files.values())))
-    shared = files["model.smt2"] + files["claim.smt2"]
-    for name, script in files.items():
-        if name not in ("model.smt2", "claim.smt2"):
-            report(f"Z3 checks {name}")
-            expected = "sat" if name.startswith("premises/") else "unsat"
-            if (answer := _printed(shared + script, budget)) != f"{expected}\n":
-                budget.left()
-                raise TooCoarseError(f"Z3 answers {answer.strip()[:200]} to {name}, and not {expected}")
+def _discharge(draft: Draft, budget: Budget, report: Callable[[str], None]) -> None:
+    shared = draft.model + draft.claim_file
+    circuits.require_tried(re.sub(";.*", "", "".join([shared, *draft.queries.values()])))
+    for name, script in draft.queries.items():
+        report(f"Z3 checks {name}")
+        expected = "sat" if name.startswith("premises/") else "unsat"
+        if (answer := _printed(shared + script, budget)) != f"{expected}\n":
+            budget.left()
+            raise TooCoarseError(f"Z3 answers {answer.strip()[:200]} to {name}, and not {expected}")
 
 
-def _prove(
-    encoding: Encoding, control: Control, budget: Budget, report: Callable[[str], None]
-) -> dict[str, str]:
+def _prove(encoding: Encoding, control: Control, budget: Budget, report: Callable[[str], None]) -> Draft:
     """That one decoder follows the control."""
     reason = ""
     for level in _levels(encoding.model, control.cap):
         report("seeking an invariant for Z3")
         try:
-            files = Proof(encoding, control, level, budget).files() | {"model.smt2": encoding.text}
-            _discharge(files, budget, report)
+            draft = Proof(encoding, control, level, budget).written()
+            _discharge(draft, budget, report)
         except TooCoarseError as error:
             reason = str(error)
         else:
-            return files
+            return draft
     raise TooCoarseError(reason)
 
 
@@ -109,13 +107,13 @@ def _attempt(
     verdict: Ruling, encodings: list[Encoding], cap: int, budget: Budget, report: Callable[[str], None]
 ) -> dict[str, str]:
     control = Control(claims.statement(verdict, cap), encodings[0], cap)
-    files = _prove(encodings[0], control, budget, report)
+    draft = _prove(encodings[0], control, budget, report)
     for other in encodings[1:]:
         shared = control if verdict.verdict == "proved" else None
         other_control = shared or Control(claims.refutation(verdict, 1), other, cap)
-        files = pairs.joined(files, _prove(other, other_control, budget, report), shared)
-        _discharge(files, budget, report)
-    return files | {"README.md": readme(verdict, control)}
+        draft = pairs.joined(draft, _prove(other, other_control, budget, report), shared is not None)
+        _discharge(draft, budget, report)
+    return draft.files() | {"README.md": readme(verdict, control)}
 
 
 def carry(verdict: Ruling, seconds: float, report: Callable[[str], None]) -> dict[str, str]:

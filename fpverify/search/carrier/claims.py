@@ -166,6 +166,13 @@ def _equivalence(claim: Claim, scope: str) -> Statement:
     return Statement(sentence, words, outputs, up_to=claim.up_to)
 
 
+def _asked(claim: Claim) -> str:
+    """Such as "collapse with bound 46". A refutation of that says nothing against a greater bound."""
+    particulars = {"bound": claim.bound, "regex": claim.regex, "inputs": claim.inputs}
+    given = " and ".join(f"{name} {value}" for name, value in particulars.items() if value is not None)
+    return f"{claim.question.name} with {given}" if given else claim.question.name
+
+
 def refutation(verdict: Ruling, side: int = 0) -> Statement:
     """What the verdict says of one of its models: the first, or for `equivalent` the second too."""
     model, has_other = verdict._claim.models[side], verdict._claim.other is not None
@@ -192,9 +199,8 @@ def refutation(verdict: Ruling, side: int = 0) -> Statement:
     sentences = [f"The output of {name} begins {' '.join(output)}." for name, output in zip(names, given)]
     if has_other:
         sentences.append(f"In the other decoder, it begins {' '.join(verdict.outputs[1 - side])}.")
-    return Statement(
-        " ".join([*sentences, f"That refutes {verdict.question}."]), words, dict(enumerate(outputs))
-    )
+    sentences.append(f"That refutes {_asked(verdict._claim)}.")
+    return Statement(" ".join(sentences), words, dict(enumerate(outputs)))
 
 
 def statement(verdict: Ruling, cap: int) -> Statement:

@@ -51,8 +51,8 @@ class Lemmas:
 
     def _constant(self, value: float, target: Format) -> str:
         if (target, value) not in self._constants:
-            stem = "c" if target == self._base else f"{target}."
-            self._constants[target, value] = stem + f"{value + 0.0:+}".removesuffix(".0")
+            number = f"{value + 0.0:+}".removesuffix(".0")
+            self._constants[target, value] = f"c{number}" if target == self._base else f"c{number}.{target}"
         return self._constants[target, value]
 
     def _comparison(self, x: str, cut: Cut, target: Format) -> str:

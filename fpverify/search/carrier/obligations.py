@@ -4,6 +4,8 @@ An obligation asserts its premises, denies its goal, and then asserts lemmas at 
 each lemma of all floats, so no instance can rule out a counterexample. That is the only way in which a box of ours
 enters a proof. With the instances, Z3 need not look inside any comparison of floats. Where that is not enough, as
 for another model or a smaller bound, it goes on to the circuits, and finds the counterexample.
+
+`checkers/check.sh` accepts these files only in the forms that are written here, so the two change together.
 """
 
 from collections import defaultdict
@@ -12,7 +14,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fpverify.search.carrier.boxes import evaluate
-from fpverify.search.carrier.lemmas import VARIABLES, Box, Cut, Lemmas, listed
+from fpverify.search.carrier.lemmas import VARIABLES, Box, Cut, Lemmas
 from fpverify.search.carrier.terms import Term, Use, call, define, subterms
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.smt import text
@@ -104,9 +106,13 @@ class Obligation:
     def _assumed(self) -> list[str]:
         return [*self._declarations, *(f"(assert {premise})" for premise in self.premises)]
 
+    def statement(self) -> list[str]:
+        """The lines that a referee reads."""
+        return [text.comment(self.sentence), *self._assumed(), f"(assert (not {self.goal}))"]
+
     def text(self) -> str:
         """Adds its lemmas to those of claim.smt2."""
-        lines = [text.comment(self.sentence), *self._assumed(), f"(assert (not {self.goal}))"]
+        lines = self.statement()
         if instances := self._instances():
             lines += [
                 "",
@@ -126,6 +132,7 @@ def of_lemmas(lemmas: Lemmas) -> list[Obligation]:
     for subject, some in lemmas.by_subject().items():
         obligation = Obligation(f"lemmas-{subject}", "These lemmas hold of all floats.", lemmas)
         names = [obligation.variable(name, target) for name, target in zip(VARIABLES, some[0].operands)]
-        obligation.goal = listed("and", [call(lemma.name, *names) for lemma in some])
+        instances = "".join(f"    {call(lemma.name, *names)}\n" for lemma in some)
+        obligation.goal = f"(and\n{instances})"
         found.append(obligation)
     return found

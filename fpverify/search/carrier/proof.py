@@ -2,7 +2,7 @@
 
 Each layer has a predicate for its inputs, and each head one for its running sums and one for its results. The
 obligations lead from each predicate to the next, and `readme.py` gives the induction. Nothing here is trusted but
-the shape of the obligations, which a reader sees in the files: a wrong box only makes one of them satisfiable.
+the statements of the obligations, which a referee reads: a wrong box only makes one of them satisfiable.
 """
 
 import dataclasses
@@ -17,19 +17,21 @@ from fpverify.search.carrier.boxes import distinct_rows, evaluate
 from fpverify.search.carrier.cases import Budget, Cases, Level, TooCoarseError
 from fpverify.search.carrier.control import Control
 from fpverify.search.carrier.encoding import Encoding
+from fpverify.search.carrier.folder import Draft
 from fpverify.search.carrier.folds import given, terms_of
-from fpverify.search.carrier.lemmas import Lemmas, listed
+from fpverify.search.carrier.lemmas import Cut, Lemmas, listed
 from fpverify.search.carrier.obligations import Obligation, Predicate, of_lemmas
 from fpverify.search.carrier.orders import PLACE, Induction, position
 from fpverify.search.carrier.terms import Term, Use, call
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import Bounds, is_finite
+from fpverify.trusted.arithmetic.formats import Format
 from fpverify.trusted.model.forward import Forward
 from fpverify.trusted.smt import text
 
 
 class Proof:
-    """`files` raises TooCoarseError if this level of search finds no invariant."""
+    """`written` raises TooCoarseError if this level of search finds no invariant."""
 
     def __init__(self, encoding: Encoding, control: Control, level: Level, budget: Budget) -> None:
         self._encoding, self._control, self._level, self._budget = encoding, control, level, budget
@@ -37,6 +39,7 @@ class Proof:
         self._lemmas = Lemmas(self._format, self._model.arithmetic.rounding)
         self._evaluate = partial(evaluate, rounding=self._model.arithmetic.rounding)
         self._x = [Use.of(x) for x in encoding.graph.vector("x", self._model.width, self._format)]
+        self._stated = control.definitions()
         self._definitions: list[str] = []
         self.obligations: list[Obligation] = []
 
@@ -150,11 +153,18 @@ class Proof:
         i, j = np.indices((len(boxes), len(boxes))).reshape(2, -1)
         if not is_finite(obligation.bound(terms_of(scores), given(x, boxes[i]) | given(y, boxes[j]))).all():
             raise TooCoarseError("no boxes of inputs were found whose scores are all finite")
-        s = self._encoding.graph.leaf("s", scores[0].term.format)
-        finite = Predicate(f"layer{layer}.finite", [], [s], self._lemmas)
-        conditions = finite.inside([s], [(-s.format.largest, s.format.largest, False)])
-        self._definitions += ["", finite.definition(text.all_of(conditions))]
+        finite = self._finite(layer, scores[0].term.format)
         obligation.goal = text.all_of(obligation.holds(finite, [], [score]) for score in scores)
+
+    def _finite(self, layer: int, target: Format) -> Predicate:
+        """This is what is claimed of a score, so it is defined where a referee reads, by none of the proof's names."""
+        s, largest = self._encoding.graph.leaf("s", target), target.largest
+        finite = Predicate(f"layer{layer}.finite", [], [s], self._lemmas)
+        finite.cuts[s] = {Cut(-largest, less=True), Cut(largest, less=False)}
+        low, high = text.literal(-largest, target), text.literal(largest, target)
+        body = f"(not (or (fp.isNaN s) (fp.lt s {low}) (fp.lt {high} s)))"
+        self._stated += ["", f"; The claim about each score of layer {layer}.", finite.definition(body)]
+        return finite
 
     def _unattended(self, inputs: Predicate, results: list[Predicate]) -> None:
         """With ranges of weights, the token is not fixed. It is the one that results of 0 would give."""
@@ -206,8 +216,7 @@ class Proof:
         answer.premises = [call(predicate.name, *here, *names)]
         answer.goal = f"(allowed control {call('next-token', *names)})"
 
-    def files(self) -> dict[str, str]:
-        """claim.smt2, the obligations, and the checks of their premises."""
+    def written(self) -> Draft:
         statement, depth = self._control.statement, len(self._model.layers)
         cases, inputs = self._embed()
         for layer in range(depth):
@@ -223,15 +232,13 @@ class Proof:
             files[f"{obligation.name}.smt2"] = obligation.text()
         files |= {f"{lemmas.name}.smt2": lemmas.text() for lemmas in of_lemmas(self._lemmas)}
         files |= {f"premises/{o.name}.smt2": o.premises_text() for o in self.obligations if o.premises}
-        claim = [
-            *self._control.definitions(),
-            "",
-            "; All that follows belongs to the proof, and none of it is assumed. First, constants.",
-            *self._lemmas.constants(),
-            *self._definitions,
-            "",
-            "; Lemmas",
-            *self._lemmas.definitions(),
-        ]
-        self._budget.allow_text([*claim, *files.values()])
-        return {"claim.smt2": "\n".join([*claim, ""]), **files}
+        constants, lemmas = self._lemmas.constants(), self._lemmas.definitions()
+        definitions = ["", "; Constants", *constants, *self._definitions, "", "; Lemmas", *lemmas]
+        self._budget.allow_text([*self._stated, *definitions, *files.values()])
+        return Draft(
+            model=self._encoding.text,
+            claim="\n".join([*self._stated, ""]),
+            statements={f"{o.name}.smt2": "\n".join(o.statement()) for o in self.obligations},
+            definitions="\n".join([*definitions, ""]),
+            queries=files,
+        )

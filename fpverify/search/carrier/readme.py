@@ -7,25 +7,41 @@ from fpverify.trusted.model.decoder import Model
 _PAGE = """\
 # A proof for Z3
 
-The claim is the first line of `claim.smt2`, and the decoder is `model.smt2`. Every other `.smt2` file here is an
-obligation. This prints `unsat` once for each, and nothing else:
+The claim is the first line of `claim.smt2`, and the decoder is `model.smt2`. To check the proof, run this here:
 
 ```sh
-for f in *.smt2; do case $f in model.smt2|claim.smt2) ;; *) cat model.smt2 claim.smt2 $f | z3 -in;; esac; done
+sh check.sh
 ```
 
-The premises of the obligations can be met. This prints only `sat`:
-
-```sh
-for f in premises/*.smt2; do cat model.smt2 claim.smt2 $f | z3 -in; done
-```
+It needs only `z3` and the standard Unix tools. It exits 0 only if every obligation of the induction below is present
+and `unsat`, and the premises of each are `sat`. To see one answer, run `cat model.smt2 claim.smt2 embed.smt2 | z3 -in`.
 
 ## What to read
 
-- `model.smt2`, which should be the decoder. Its table of exp (and of GELU) is the only thing worked out beforehand.
-- `claim.smt2` as far as `allowed`, which should be the claim. The file only defines, so the rest may be anything.
-- Each obligation as far as its `(assert (not …))`. After that it only asserts lemmas at some terms, and the files
-  `lemmas-*.smt2` prove each lemma of all floats.
+- `model.smt2`, which should be the decoder.
+- `claim.smt2` down to the line "The proof begins here", which should be the claim.
+- `obligations.txt`, which should state the steps of the induction below.
+- `check.sh` and `check_tables.py`, which are the same in every proof that this version of fpverify writes.
+
+Nothing else has to be read. The rest of `claim.smt2` holds invariants and lemmas, and the induction is valid whatever
+they say. Each of the other `.smt2` files repeats a statement of `obligations.txt` and adds instances of lemmas, or
+proves lemmas of all floats, or repeats a statement's premises. `check.sh` fails if they do anything more.
+
+## What Z3 does not check
+
+Z3 reads the definitions, and not the comments, such as the sentence that opens `claim.smt2`. fpverify worked out three
+parts of those definitions, and Z3 takes them as given:
+
+- **The automaton.** `follows`, `answers` and `allowed` were made from the claim's regex, formula or words, and Z3 does
+  not check that they have the same language. A comment in `claim.smt2` lists the states, for you to compare. Of a
+  refutation Z3 proves only the outputs, so see for yourself that they contradict what was asked.
+- **The rounded weights.** Each number of the model file was rounded to the format, to nearest with ties to even. Z3
+  never sees that file. A comment beside each weight in `model.smt2` gives its rounded value.
+- **The tables of exp and the activations** (GELU and SiLU), for which SMT-LIB has no operators. To recompute every
+  entry without fpverify, run `python3 -I check_tables.py`. It uses only Python's standard library, and exits 0 if
+  every entry is right.
+
+## The claim
 
 An input is a path from control 0 and length 0 along `follows`. Each step reads the token `token-at`, and the length
 becomes `length-at`. The claim is that {goal}.
@@ -34,7 +50,7 @@ An input with no token at all generates nothing, and so is not accepted.
 ## The induction
 
 Fix a path. By induction on the layers, the vector that layer ℓ gets at each position satisfies `layerℓ.input`,
-with that position's control and length. For layer 0 this is `embed`.
+with that position's control and length. For layer 0 this is the obligation `embed`.
 """
 
 _HEADS = """
@@ -72,14 +88,14 @@ weights, that depends only on the last token and its position, and so only on th
 """
 
 _SCORES = """
-By `layerℓ-scores`, the score of any two such vectors is finite.
+By `layerℓ-scores`, the score of any two such vectors satisfies `layerℓ.finite`.
 """
 
 _OTHER = """
 ## The second decoder
 
 Its `model.smt2` is the part of `claim.smt2` from the line "The second decoder", with `other.` before each name that it
-defines. The files `other-*.smt2` give the same induction for it{sums}
+defines. The obligations `other-*` give the same induction for it{sums}
 {conclusion}
 """
 

@@ -1,0 +1,171 @@
+#!/bin/sh
+# Checks the proof in this folder, and exits 0 only if it is whole and Z3 accepts it. Every proof has this same script.
+#
+# A referee reads model.smt2, obligations.txt, and claim.smt2 down to the line "The proof begins here".
+# Step 1 makes sure that the rest can do only two things: define new names, and assert a lemma that Z3 proves
+# of all floats. Neither can make a false obligation unsat. Step 2 runs Z3.
+
+export LC_ALL=C
+cd -- "$(dirname -- "$0")" || exit 1
+
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
+# Step 1: the form of the files. This lists the files for Z3, each with the answer that it must get.
+queries=$(awk '
+function fail(why) {
+    print why
+    exit 1
+}
+
+# Puts a file into line[1..lines], without its blank lines, and without its comments unless they are kept.
+function load(file, keep_comments,    text) {
+    split("", line)
+    lines = 0
+    while ((getline text < file) > 0) {
+        if (!keep_comments) sub(/ *;.*/, "", text)
+        if (text ~ /[^ ]/) line[++lines] = text
+    }
+    close(file)
+    if (!lines) fail(file " is missing or empty")
+}
+
+# Puts the words of a line into word[1], word[2] and so on, and returns how many there are.
+function split_words(text) {
+    sub(/;.*/, "", text)
+    gsub(/[()]/, " ", text)
+    return split(text, word, " ")
+}
+
+# For a line that the referee reads: remembers the name that it introduces.
+function note_name(text) {
+    if (split_words(text) && word[1] ~ /^(define|declare)-/) known[word[2]] = 1
+}
+
+# For a line that nobody reads: from word number "first" on, it has only known names and the words of TERM.
+# So it holds no command, string, quoted symbol or attribute, wherever its parentheses may be.
+function require_term(file, text, first,    count, i) {
+    count = split_words(text)
+    for (i = first; i <= count; i++)
+        if (!(word[i] in known) && word[i] !~ TERM) fail(file " has " word[i] " where only a term may be")
+}
+
+# The claim asserts nothing. The proof only defines constants, invariants and lemmas, each under a new name.
+function check_definitions(    i, name) {
+    load("model.smt2")
+    for (i = 1; i <= lines; i++) note_name(line[i])
+    load("claim.smt2", 1)
+    for (i = 1; line[i] !~ /^; The proof begins here/; i++) {
+        if (i > lines) fail("claim.smt2 has no line that says where the proof begins")
+        if (line[i] ~ /^[^;]*assert/) fail("claim.smt2 has an assertion")
+        note_name(line[i])
+    }
+    for (; i <= lines; i++) {
+        if (line[i] !~ /^\(define-fun [^ ();]/) {
+            require_term("claim.smt2", line[i], 1)
+            continue
+        }
+        require_term("claim.smt2", line[i], 3)
+        name = word[2]
+        if (name in known || name !~ NEW_NAME) fail("claim.smt2 may not define " name " in the proof")
+        known[name] = 1
+        if (name ~ /lemma/) lemma[name] = 1
+    }
+}
+
+# A file of lemmas only declares variables, and denies that its lemmas all hold of them.
+# If that is unsat, then each of them holds of all floats.
+function check_lemmas(file,    i) {
+    load(file)
+    for (i = 1; line[i] ~ /^\(declare-const [a-d] [.a-z0-9]+\)$/; i++) continue
+    if (line[i] != "(assert (not (and") fail(file " does not deny its lemmas")
+    for (i++; line[i] ~ /^ *\([-.a-z0-9]+ a( b( c( d)?)?)?\)$/; i++) {
+        split_words(line[i])
+        if (!(word[1] in lemma)) fail(file " has " word[1] ", which is not a lemma")
+        proved[word[1]] = 1
+    }
+    if (line[i] != ")))" || line[i + 1] != BY_CIRCUITS || lines != i + 1) fail(file " does not end as it must")
+    listed[file] = 1
+    print file, "unsat"
+}
+
+# The lemma other.lemma.add.3, say, must be proved in other-lemmas-add.smt2.
+function check_all_lemmas(    name, file) {
+    for (name in lemma) {
+        file = name
+        sub(/^other\./, "other-", file)
+        sub(/lemma\./, "lemmas-", file)
+        sub(/[0-9]+$/, "smt2", file)
+        if (!(file in listed)) check_lemmas(file)
+        if (!(name in proved)) fail(file " does not prove " name)
+    }
+}
+
+# The file has the first "count" lines of the statement, then only names for terms and instances of proved
+# lemmas, and then one question for Z3.
+function check_query(file, count, answer,    i, text) {
+    load(file)
+    for (i = 1; i <= count; i++)
+        if (line[i] != statement[i]) fail(file " does not begin as obligations.txt says")
+    for (; i < lines; i++) {
+        text = line[i]
+        require_term(file, text, 2)
+        gsub(/\((fp|_) [^()]*\)/, "number", text)
+        if (text ~ /^\(define-fun t[0-9]+ \(\) [^ ()]+ \([^()]+\)\)$/) continue
+        if (text !~ /^\(assert \([^()]+\)\)$/ || !(word[2] in proved))
+            fail(file " has a line that is no instance of a proved lemma: " line[i])
+    }
+    if (line[i] != BY_CIRCUITS && line[i] != BY_LEMMAS) fail(file " does not end with a question for Z3")
+    print file, answer
+}
+
+# The last line of a statement denies its goal. Any assertion before that is a premise.
+function check_obligations(    text, file, count) {
+    while ((getline text < "obligations.txt") > 0) {
+        if (text ~ /^== /) {
+            if (file) check_query(file, count, "unsat")
+            if (file && statement[count - 1] ~ /^\(assert /) check_query("premises/" file, count - 1, "sat")
+            if (file && text == "== end") return
+            file = substr(text, 4)
+            count = 0
+        } else if (text !~ /^(;.*)?$/) {
+            statement[++count] = text
+            note_name(text)
+        }
+    }
+    fail("obligations.txt is missing or cut short")
+}
+
+BEGIN {
+    LOGIC = "and|or|not|=>|=|let|true|false|Bool|bvule|fp[.]lt|fp[.]isNaN"
+    NUMBER = "fp|#b[01]+|_|[-+]oo|NaN|BitVec|(bv)?[0-9]+"
+    VARIABLE = "control|length|count|[A-Za-z][0-9]*"
+    TERM = "^(" LOGIC "|" NUMBER "|" VARIABLE ")$"
+    CONSTANT = "c[-+][-+.a-z0-9]+"
+    INVARIANT = "layer[0-9]+[.]input|layer[0-9]+[.]head[0-9]+[.](invariant|result)|logits"
+    LEMMA = "lemma[.][-.a-z0-9]+[.][0-9]+"
+    NEW_NAME = "^(other[.])?(" CONSTANT "|" INVARIANT "|" LEMMA ")$"
+    CIRCUITS = "(then simplify fpa2bv simplify bit-blast sat)"
+    BY_CIRCUITS = "(check-sat-using " CIRCUITS ")"
+    BY_LEMMAS = "(check-sat-using (or-else (then simplify bit-blast sat fail-if-undecided) " CIRCUITS "))"
+    check_definitions()
+    check_all_lemmas()
+    check_obligations()
+}') || fail "$(printf '%s\n' "$queries" | tail -n 1)"
+
+# Step 1 has seen what Z3 will see, provided that these are ordinary files of printable ASCII.
+for file in model.smt2 claim.smt2 obligations.txt $(printf '%s\n' "$queries" | cut -d ' ' -f 1); do
+    [ -f "$file" ] && [ ! -h "$file" ] || fail "$file is not an ordinary file"
+    [ "$(tr -d '\n -~' <"$file" | wc -c)" -eq 0 ] || fail "$file has a character that is not printable ASCII"
+done
+
+# Step 2: Z3 prints the expected answer and nothing else. "awk 1" is cat, but ends every file with a newline.
+printf '%s\n' "$queries" | while read -r file expected; do
+    answer=$(awk 1 model.smt2 claim.smt2 "$file" | z3 -in 2>&1) || fail "z3 failed on $file: $answer"
+    [ "$answer" = "$expected" ] || fail "$file must be $expected, but z3 printed: $answer"
+    echo "$file: $answer"
+done || exit 1
+
+echo "The proof is whole, and Z3 accepts it."
