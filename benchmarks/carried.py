@@ -1,8 +1,8 @@
-"""Measure the proofs that Z3 carries: write each folder, and check it again with the stock `z3` program.
+"""Measure the proofs that Z3 carries: write each folder, and run its `check.sh` with the stock `z3` program.
 
 Usage: python benchmarks/carried.py one-layer|deep|lemma [ROW...] [--timeout SECONDS]
        python benchmarks/carried.py example      (writes encodings/proof)
-Exits 1 if `z3` rejects a folder.
+Exits 1 if `check.sh` rejects a folder.
 """
 
 import argparse
@@ -41,18 +41,6 @@ def questions(kind):
             yield number, fpverify.Decoder.from_json(row["model"]), {"bound": row.get("least_bound")}
 
 
-def accepted(folder):
-    shared = (folder / "model.smt2").read_bytes() + (folder / "claim.smt2").read_bytes()
-    for path in sorted(folder.rglob("*.smt2")):
-        if path.name not in ("model.smt2", "claim.smt2"):
-            printed = subprocess.run(
-                ["z3", "-in"], input=shared + path.read_bytes(), capture_output=True
-            ).stdout
-            if printed.split() != [b"unsat" if path.parent == folder else b"sat"]:
-                return False
-    return True
-
-
 def measure(verdict, seconds):
     """Runs in a process of its own, so that the peak memory is this proof's."""
     began = time.monotonic()
@@ -62,14 +50,14 @@ def measure(verdict, seconds):
         return f"not carried after {time.monotonic() - began:.1f} s: {error}"
     carried = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        write_folder(folder, files, is_ours=lambda _: True)
-        if not accepted(Path(folder)):
+        write_folder(folder, files)
+        if subprocess.run(["sh", "check.sh"], cwd=folder, stdout=subprocess.DEVNULL).returncode:
             return "REJECTED"
     size, peak = (
         sum(map(len, files.values())) / 1e6,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
     )
-    times = f"carry {carried - began:5.1f} s  z3 {time.monotonic() - carried:5.1f} s"
+    times = f"carry {carried - began:5.1f} s  check {time.monotonic() - carried:5.1f} s"
     return f"{times}  {size:5.2f} MB  peak {peak:4.0f} MiB"
 
 
@@ -81,7 +69,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.kind == "example":
         files = carry(fpverify.collapse("majority", rounding="up"), arguments.timeout, print)
-        return write_folder(ROOT / "encodings" / "proof", files, is_ours=lambda _: True)
+        return write_folder(ROOT / "encodings" / "proof", files)
     outcomes = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for number, decoder, keywords in questions(arguments.kind):

@@ -1,11 +1,12 @@
 """Having Z3 prove a verdict again, from the decoder's SMT-LIB alone. A failure here never changes the verdict."""
 
 import dataclasses
+import re
 import time
 from pathlib import Path
 
 from fpverify import files
-from fpverify.errors import InternalError, LimitError
+from fpverify.errors import InputError, InternalError, LimitError
 from fpverify.forms.verdict import Verdict
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -26,15 +27,24 @@ def _carry(channel: Channel, verdict: Ruling, seconds: float) -> dict[str, str]:
     return carry(verdict, seconds, channel.report)
 
 
-def _is_part_of_a_proof(path: Path) -> bool:
-    folder = path.parent.parent if path.parent.name == "premises" else path.parent
-    in_a_proof = all((folder / name).exists() for name in ("model.smt2", "claim.smt2", "premises"))
-    return in_a_proof and (path.suffix == ".smt2" or path.name in ("README.md", "premises"))
-
-
 def require_room_for_proof(folder: files.PathLike | None) -> None:
     if folder is not None:
-        files.require_replaceable_folder(folder, _is_part_of_a_proof)
+        files.require_replaceable_folder(folder)
+
+
+def proof_in(folder: files.PathLike) -> str | None:
+    """The claim that the folder holds a proof of, with its arithmetic, as the proof's own comments give them."""
+    try:
+        model, claim = (Path(folder, name).read_text("ascii") for name in ("model.smt2", "claim.smt2"))
+    except (OSError, ValueError):
+        return None
+    arithmetics = re.findall(r"^; A Transformer decoder in (.*)\.$", model + claim, re.MULTILINE)
+    if not arithmetics or not claim.startswith("; "):
+        return None
+    sentence = claim.partition("\n")[0].removeprefix("; ")
+    if bound := re.search(r"^\(define-fun bound \(\) Int (\d+)\)", claim, re.MULTILINE):
+        sentence = sentence.replace("`bound`", bound[1])
+    return f"{sentence} Arithmetic: {'; and for the other decoder, '.join(arithmetics)}."
 
 
 def carried(
@@ -44,7 +54,10 @@ def carried(
     folder: files.PathLike | None = None,
     seconds: float = _LONGEST_SECONDS,
 ) -> Verdict:
-    """The same verdict, with `carried_by` settled. The folder is written only if Z3 accepts the whole proof."""
+    """The same verdict, with `carried_by` settled.
+
+    The folder holds the new proof just if `carried_reason` is None. Otherwise it is as it was, and that says why.
+    """
     if verdict.verdict == "unknown":
         return verdict._with(carried_reason="the verdict is unknown")
     if verdict._claim.any_kernel or not verdict._claim.is_regular:
@@ -63,7 +76,10 @@ def carried(
     except InternalError as error:
         return verdict._with(carried_reason=f"an internal error stopped the proof for Z3: {error}")
     if folder is not None:
-        files.write_folder(folder, proof, _is_part_of_a_proof)
+        try:
+            files.write_folder(folder, proof)
+        except InputError as error:
+            return verdict._with(carried_reason=str(error))
     return verdict._with(carried_reason=None)
 
 
