@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fpverify.errors import InputError, InternalError, LimitError, WeightWarning
+    from fpverify.errors import InputError, InternalError, Interrupted, LimitError, WeightWarning
     from fpverify.forms.verdict import Family, Verdict
     from fpverify.interface.api import (
         Check,
@@ -49,6 +49,7 @@ __all__ = [
     "Family",
     "InputError",
     "InternalError",
+    "Interrupted",
     "LimitError",
     "Report",
     "Run",

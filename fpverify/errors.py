@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,6 +16,14 @@ class InternalError(RuntimeError):
 
 class LimitError(RuntimeError):
     """Time, memory or a size limit ran out before there was a result."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C. `result` is the verdict, sweep or report with all that had been checked by then."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(result)
+        self.result = result
 
 
 class EvidenceError(Exception):

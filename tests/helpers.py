@@ -1,6 +1,9 @@
 """Decoders and shorthands for the tests."""
 
 import json
+import re
+import shlex
+import shutil
 import time
 from pathlib import Path
 
@@ -17,6 +20,27 @@ DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
 HERE = {"timeout": None, "memory": None}
 """Run a question in this process. Only for those that are sure to end."""
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def commands_in(page):
+    return [
+        line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("fpverify ")
+    ]
+
+
+def follow(lines, cli, folder):
+    """Run a page's command lines. Each must exit as its comment says, or with 0."""
+    shutil.copytree(ROOT / "proofs", folder / "proofs")
+    for line in lines:
+        expected = re.search(r"# exit (\d)", line)
+        assert cli(*shlex.split(line, comments=True)[1:])[0] == int(expected[1] if expected else 0), line
 
 
 def rows(name):
@@ -151,7 +175,7 @@ def modern_model(seed, *arguments, **keywords):
     settings |= (
         maybe(0.3, "division", "reciprocal") | maybe(0.25, "softmax", "online") | maybe(1, "block", 1, 2, 5)
     )
-    return model | {"arithmetic": model["arithmetic"] | settings}
+    return model | {"arithmetic": model["arithmetic"] | settings | maybe(0.4, "masked", "zero")}
 
 
 def varied_model(seed, *arguments, **keywords):

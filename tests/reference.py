@@ -112,6 +112,7 @@ class Reference:
             settings.get("products") == "fused",
             settings.get("division") == "reciprocal",
         )
+        self.zero_if_masked = settings.get("masked") == "zero" and (self.shifted or self.online)
         if not nested:
             inner = settings.get("attention", self.format)
             roomy = [
@@ -212,9 +213,14 @@ class Reference:
         seen = list(zip(scores, values))[: -1 if layer.get("strict") else None][
             -layer.get("window", len(scores)) :
         ]
-        return scores, self.attend(layer.get("hard"), *zip(*seen), outer) if seen else [0.0] * len(values[0])
+        if not seen:
+            return [], [0.0] * len(values[0])
+        scores, values = zip(*seen)
+        return scores, self.attend(layer.get("hard"), scores, values, outer)
 
     def attend(self, hard, scores, values, outer):
+        if self.zero_if_masked and not hard and all(s == -math.inf for s in scores):
+            return [self.dot([0.0] * len(column), column) for column in zip(*values)]
         if self.online:
             return self.one_pass(scores, values, outer)
         top = math.nan if any(map(math.isnan, scores)) else max(scores)
@@ -247,7 +253,7 @@ class Reference:
         return result
 
     def position(self, tokens):
-        """At the last of these tokens: each layer's key and value, every score, and the last vector."""
+        """At the last of these tokens: each layer's key and value, every score that it sees, and the last vector."""
         x = [self.weight(w) for w in self.model["embedding"][self.vocabulary.index(tokens[-1])]]
         table = self.model.get("positions")
         if isinstance(table, dict) and table["type"] == "sinusoidal":

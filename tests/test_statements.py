@@ -10,7 +10,7 @@ from helpers import HERE, ROOT, decide, example, model_of, one_head
 
 import fpverify
 from fpverify import Decoder, InputError
-from fpverify.forms.strays import announced
+from fpverify.forms.asked import announced
 from fpverify.runtime.emptiness import require_words
 from fpverify.search.elaborate.evidence import check
 from fpverify.trusted.claims.claim import Claim

@@ -61,7 +61,7 @@ def test_a_nursling_is_in_the_current_folder(tmp_path, monkeypatch):
     with nursery.opened() as start:
         monkeypatch.chdir(tmp_path)
         worker = start()
-        with worker.stdin, worker.stdout:
+        with worker.stdin, worker.messages:
             folder = psutil.Process(worker.pid).cwd()
         assert (folder, worker.wait()) == (str(tmp_path), 1)
 

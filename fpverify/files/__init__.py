@@ -1,9 +1,18 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
 from fpverify.files.folders import require_replaceable_folder, write_folder
-from fpverify.files.guard import PathLike, guarded, note_input, real, require_all_writable, unguarded
+from fpverify.files.guard import PathLike, guarded, note_input, real, unguarded
 from fpverify.files.reading import read_json, read_text
-from fpverify.files.writing import json_text, make_folder, names_folder, write_bytes, write_json, write_text
+from fpverify.files.writing import (
+    json_text,
+    make_folder,
+    names_folder,
+    require_all_writable,
+    why_unwritable,
+    write_bytes,
+    write_json,
+    write_text,
+)
 
 __all__ = [
     "PathLike",
@@ -18,6 +27,7 @@ __all__ = [
     "require_all_writable",
     "require_replaceable_folder",
     "unguarded",
+    "why_unwritable",
     "write_bytes",
     "write_folder",
     "write_json",

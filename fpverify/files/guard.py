@@ -84,31 +84,14 @@ def require_replaceable(path: PathLike) -> None:
         raise _in_use(path)
 
 
-def _require_permission(path: PathLike) -> None:
-    try:
-        os.stat(path)
-        deciding = Path(path)
-    except FileNotFoundError:
-        deciding = real(path).parent
-        if not deciding.is_dir():
-            raise unwritable(path, "its folder does not exist") from None
-    except (OSError, ValueError) as error:
-        raise unwritable(path, getattr(error, "strerror", str(error))) from None
-    if not os.access(deciding, os.W_OK):
-        raise unwritable(path, "permission denied")
+def note_output(path: PathLike) -> None:
+    if (footprint := _current.get()) is not None:
+        footprint.outputs[_identity(path)] = path
 
 
-def require_all_writable(paths: Iterable[PathLike | None], inputs: Iterable[PathLike] = ()) -> None:
-    """Fail before the work rather than after it. None stands for a file that was not asked for.
-
-    `inputs` are files that the outputs depend on, but that an earlier call has read.
-    """
-    footprint, named = _current.get() or _Footprint(), {_identity(path) for path in inputs}
-    for path in paths:
-        if path is not None:
-            require_replaceable(path)
-            _require_permission(path)
-            if (identity := _identity(path)) in named:
-                raise _in_use(path)
-            named.add(identity)
-            footprint.outputs[identity] = path
+def require_distinct(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    named = {_identity(path) for path in inputs}
+    for path in outputs:
+        if (identity := _identity(path)) in named:
+            raise _in_use(path)
+        named.add(identity)

@@ -1,19 +1,37 @@
 """Writing a file whole or not at all: a draft beside it takes its place in one step."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from fpverify.errors import InputError, printable
-from fpverify.files.guard import PathLike, real, require_replaceable, unwritable
+from fpverify.files.guard import (
+    PathLike,
+    note_output,
+    real,
+    require_distinct,
+    require_replaceable,
+    unwritable,
+)
+from fpverify.files.kinds import Kind, require_same_kind
 
 
 def names_folder(path: PathLike) -> bool:
     """Whether it is a folder, or ends like one."""
     return os.path.isdir(path) or (bool(os.fspath(path)) and not os.path.basename(path))
+
+
+def why_unwritable(error: OSError) -> str | None:
+    return (
+        f"the disk is full ({error.strerror})"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT)
+        else error.strerror
+    )
 
 
 def make_folder(path: PathLike) -> None:
@@ -56,20 +74,56 @@ def _replace(target: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write_bytes(path: PathLike, data: bytes) -> None:
+def _require_permission(path: PathLike) -> None:
+    try:
+        os.stat(path)
+        deciding = Path(path)
+    except FileNotFoundError:
+        deciding = real(path).parent
+        if not deciding.is_dir():
+            raise unwritable(path, "its folder does not exist") from None
+    except (OSError, ValueError) as error:
+        raise unwritable(path, getattr(error, "strerror", str(error))) from None
+    if not os.access(deciding, os.W_OK):
+        raise unwritable(path, "permission denied")
+
+
+def require_all_writable(
+    paths: Iterable[PathLike | None] = (),
+    inputs: Iterable[PathLike] = (),
+    model: PathLike | None = None,
+    certificate: PathLike | None = None,
+) -> None:
+    """Fail before the work rather than after it. None stands for a file that was not asked for.
+
+    `model` and `certificate` are outputs of those kinds. `inputs` are files that the outputs depend on, but that an
+    earlier call has read.
+    """
+    named: list[tuple[PathLike | None, Kind | None]] = [(certificate, "a certificate"), (model, "a model")]
+    outputs = [(path, kind) for path, kind in (*named, *((path, None) for path in paths)) if path is not None]
+    require_distinct((path for path, _ in outputs), inputs)
+    for path, kind in outputs:
+        require_replaceable(path)
+        _require_permission(path)
+        require_same_kind(path, kind)
+        note_output(path)
+
+
+def write_bytes(path: PathLike, data: bytes, kind: Kind | None = None) -> None:
     """An interruption leaves the old file, and the new one keeps its mode."""
     require_replaceable(path)
+    require_same_kind(path, kind)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
         else:
             _replace(real(path), data)
     except OSError as error:
-        raise unwritable(path, error.strerror) from None
+        raise unwritable(path, why_unwritable(error)) from None
 
 
-def write_text(path: PathLike, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+def write_text(path: PathLike, text: str, kind: Kind | None = None) -> None:
+    write_bytes(path, text.encode("utf-8", "backslashreplace"), kind)
 
 
 def json_text(data: dict[str, Any]) -> str:
@@ -78,5 +132,5 @@ def json_text(data: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def write_json(path: PathLike, data: dict[str, Any]) -> None:
-    write_text(path, json_text(data))
+def write_json(path: PathLike, data: dict[str, Any], kind: Kind | None = None) -> None:
+    write_text(path, json_text(data), kind)

@@ -2,13 +2,18 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from fpverify import files
 from fpverify.errors import EvidenceError, InputError, printable
 from fpverify.forms.model_file import write_model
+from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Evidence
 from fpverify.trusted.claims.questions import named
@@ -54,10 +59,29 @@ def statement(claim: Claim, folder: Path | None = None) -> dict[str, Any]:
     return {"claim": claim.parameters(), **dict(zip(("model", "other"), models))}
 
 
+def digest(claim: Claim) -> str:
+    """Equal for claims whose `statement` is, wherever their weights lie. No weight is written out as text for it."""
+
+    def hashed(_: str, values: Array) -> Array:
+        exact = values if values.dtype == RANGE else values + np.float64(0)
+        words = hashlib.sha256(repr(values.shape).encode() + exact.tobytes()).digest()
+        return np.frombuffer(words, np.uint32).astype(np.float64)
+
+    models = {
+        name: dataclasses.replace(model, stored=None).convert(hashed)
+        for name, model in zip(("model", "other"), claim.models)
+    }
+    return hashlib.sha256(json.dumps(statement(claim.but(**models))).encode()).hexdigest()
+
+
 def has_certificate(verdict: Ruling) -> bool:
     """An `unknown` from `recognizes` has one for the lengths that were proved."""
     has_horizon = verdict._claim.question.has_target and verdict.checked_up_to is not None
     return verdict.verdict != "unknown" or has_horizon
+
+
+def evidence_json(evidence: Evidence) -> dict[str, Any]:
+    return {key: value for key, value in dataclasses.asdict(evidence).items() if value}
 
 
 def write_certificate(verdict: Ruling, folder: Path | None = None) -> dict[str, Any]:
@@ -65,12 +89,11 @@ def write_certificate(verdict: Ruling, folder: Path | None = None) -> dict[str, 
         raise InputError("the verdict is unknown, so there is no certificate")
     if verdict._claim.predicate is not None:
         raise InputError("the language is a Python function, which a certificate cannot hold; use a formula")
-    evidence = {key: value for key, value in dataclasses.asdict(verdict._evidence).items() if value}
     return {
         "version": VERSION,
         "verdict": verdict.verdict,
         **statement(verdict._claim, folder),
-        "evidence": evidence,
+        "evidence": evidence_json(verdict._evidence),
     }
 
 

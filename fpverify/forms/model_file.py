@@ -97,6 +97,7 @@ def write_model(model: Model, folder: Path | None = None) -> dict[str, Any]:
         separator=None if model.separator is None else names[model.separator],
         accept=None if model.classifier else [names[token] for token in sorted(model.accept)],
         arithmetic=model.arithmetic.named(),
+        pytorch=model.pytorch and dataclasses.asdict(model.pytorch),
         embedding=model.embedding,
         positions=positions,
         layers=layers,
@@ -114,13 +115,13 @@ def _write_tensors(arrays: Mapping[str, Array], beside: Path) -> tuple[Path, str
     data = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
     sha256 = hashlib.sha256(data).hexdigest()
     path = Path(os.path.abspath(beside.with_name(f"{beside.stem[:50]}.{sha256[:12]}.safetensors")))
-    files.write_bytes(path, data)
+    files.write_bytes(path, data, "weights")
     return path, sha256
 
 
 def save_model(model: Model, path: files.PathLike, source: str | None = None) -> Model:
     """Large arrays that are in no file yet go into one beside the model. Gives the model as it was saved."""
-    files.require_all_writable([path], model.weight_files)
+    files.require_all_writable(inputs=model.weight_files, model=path)
     large = {place: values for place, values in model.arrays() if values.dtype == np.float32}
     if large and model.stored is None:
         names = {id(values): place for place, values in reversed(large.items())}  # tied weights are kept once
@@ -130,5 +131,5 @@ def save_model(model: Model, path: files.PathLike, source: str | None = None) ->
     folder = files.real(path).parent
     if source is not None and os.path.isabs(source):
         source = posixpath.join(".", _relative(Path(source), folder))
-    files.write_json(path, write_model(model, folder) | _present(source=source))
+    files.write_json(path, write_model(model, folder) | _present(source=source), "a model")
     return model

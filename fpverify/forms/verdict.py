@@ -6,7 +6,7 @@ from typing import Any
 
 from fpverify.files import PathLike, real, require_all_writable, write_json
 from fpverify.forms.certificate import write_certificate
-from fpverify.forms.restrictions import qualified
+from fpverify.forms.restrictions import labelled
 from fpverify.forms.wording import describe
 from fpverify.trusted.claims.claim import TARGETS
 from fpverify.trusted.claims.ruling import Family, Ruling
@@ -28,7 +28,7 @@ class Verdict(Ruling):
         return describe(self)
 
     def __repr__(self) -> str:
-        return f"<Verdict: {self.question} {qualified(self.verdict, self._claim)}, by {self.method}>"
+        return f"<Verdict: {self.question} {labelled(self.verdict, self._claim, self.details)}, by {self.method}>"
 
     def _repr_html_(self) -> str:
         """For Jupyter. The classes keep MathJax away from names that have dollar signs."""
@@ -78,5 +78,5 @@ class Verdict(Ruling):
 
     def save(self, path: PathLike) -> None:
         """Write the certificate."""
-        require_all_writable([path], self._claim.weight_files)
-        write_json(path, write_certificate(self, real(path).parent))
+        require_all_writable(inputs=self._claim.weight_files, certificate=path)
+        write_json(path, write_certificate(self, real(path).parent), "a certificate")

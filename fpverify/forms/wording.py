@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fpverify.errors import printable
-from fpverify.forms.restrictions import qualified, restrictions
+from fpverify.forms.restrictions import labelled, restrictions
 from fpverify.forms.to_regex import to_regex
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import Output
@@ -12,13 +12,20 @@ from fpverify.trusted.claims.ruling import Ruling
 from fpverify.trusted.languages.classes import LONGEST_PERIOD
 from fpverify.trusted.model.words import from_json, spell, token_text
 
-_SHOWN_STATES, _SHOWN_REGEX = 20, 60
+_SHOWN_STATES, _SHOWN_WORDS, _SHOWN_REGEX = 20, 20, 60
 
 _READINGS = {
-    "reachable": "every attention score that some input produces is finite",
-    "finite": "the score of any two finite layer inputs is finite",
-    "all": "no score is inf or -inf, for any bit patterns",
+    "reachable": (
+        "every attention score that some input produces is finite",
+        "some input produces an attention score that is not finite",
+    ),
+    "finite": (
+        "the score of any two finite layer inputs is finite",
+        "two finite layer inputs have a score that is not finite",
+    ),
+    "all": ("no score is inf or -inf, for any bit patterns", "some bit patterns give a score of inf or -inf"),
 }
+"""Each as it is claimed, and its opposite."""
 
 
 def output_text(output: Output) -> str:
@@ -29,36 +36,35 @@ def output_text(output: Output) -> str:
 
 
 def _statement(claim: Claim, verdict: str) -> str:
+    """A sentence that is true as it stands: the claim if it is proved, and its opposite if it is refuted."""
+    is_false, lead = verdict == "refuted", "whether " * (verdict == "unknown")
+    holds = {"proved": ", that", "refuted": " fails, for", "unknown": " holds, that"}[verdict]
     if claim.question.about_pairs:
-        alike = "with the same last letter give the same output"
-        if claim.bound is None:
-            return f"Lemma 5.3, that all long enough words {alike}"
-        return f"Lemma 5.3 with L = {claim.bound:,}, that all words of at least L letters {alike}"
+        name = "Lemma 5.3" if claim.bound is None else f"Lemma 5.3 with L = {claim.bound:,}"
+        words = "long enough words" if claim.bound is None else "words of at least L letters"
+        return f"{lead}{name}{holds} {'not ' * is_false}all {words} with the same last letter give the same output"
     if claim.question.about_scores:
-        return f"Assumption 5.1, that {_READINGS[claim.over or 'reachable']}"
+        return f"{lead}Assumption 5.1{holds} {_READINGS[claim.over or 'reachable'][is_false]}"
     if claim.question.has_other:
-        return "the two decoders give the same output on every word"
+        return f"{lead}the two decoders {'do not ' * is_false}give the same output on every word"
     if claim.question.finds_language:
         return (
-            "the decoder accepts exactly the language below"
-            if verdict == "proved"
-            else "which language the decoder accepts"
+            "which language the decoder accepts" if lead else "the decoder accepts exactly the language below"
         )
+    return (
+        f"{lead}the decoder {'does not accept' if is_false else 'accepts'} exactly the words {_target(claim)}"
+    )
+
+
+def _target(claim: Claim) -> str:
     if claim.regex is not None:
-        return f"the decoder accepts exactly the words that match {printable(claim.regex)}"
-    if claim.formula is not None:
-        return f"the decoder accepts exactly the words that satisfy {printable(claim.formula)}"
-    if claim.predicate is not None:
-        return (
-            f"the decoder accepts exactly the words that satisfy {printable(claim.parameters()['predicate'])}"
-        )
+        return f"that match {printable(claim.regex)}"
+    if claim.formula is not None or claim.predicate is not None:
+        return f"that satisfy {printable(claim.formula or claim.parameters()['predicate'])}"
     if claim.words is not None:
-        shown = [
-            *map(str, claim.words[:20]),
-            *[f"and {len(claim.words) - 20:,} more"] * (len(claim.words) > 20),
-        ]
-        return f"the decoder accepts exactly the words {{{', '.join(shown)}}}"
-    return f"the decoder accepts exactly the words of {_dfa(claim)}"
+        more = [f"and {len(claim.words) - _SHOWN_WORDS:,} more"] * (len(claim.words) > _SHOWN_WORDS)
+        return f"{{{', '.join([*map(str, claim.words[:_SHOWN_WORDS]), *more])}}}"
+    return f"of {_dfa(claim)}"
 
 
 def _dfa(claim: Claim) -> str:
@@ -201,14 +207,20 @@ def _established(verdict: Ruling) -> str:
         return f"if there is an L, it is at least {verdict.details['bound_at_least']:,}"
     if verdict._claim.question.about_pairs and verdict.bound is None:
         return "nothing yet, for no L was ruled out"
+    if verdict._claim.any_kernel:
+        return "nothing for every kernel"
     return "nothing yet" if verdict._claim.about_vectors else "nothing yet, not even on the shortest words"
 
 
+def _stated_order(verdict: Ruling) -> str:
+    reach, sums = verdict.details["stated_order_up_to"], verdict._claim.model.arithmetic.sum
+    lengths = "at every length" if reach is None else f"up to {reach:,} letter{'s' * (reach != 1)}"
+    return f"For {sums} sums alone, in the arithmetic above: the claim holds {lengths} (see --no-any-kernel)."
+
+
 def describe(verdict: Ruling) -> str:
-    lines = [
-        f"{qualified(verdict.verdict.capitalize(), verdict._claim)}: {_statement(verdict._claim, verdict.verdict)}.",
-        *_scope(verdict),
-    ]
+    headline = labelled(verdict.verdict.capitalize(), verdict._claim, verdict.details)
+    lines = [f"{headline}: {_statement(verdict._claim, verdict.verdict)}.", *_scope(verdict)]
     if verdict.verdict == "unknown":
         lines.append(f"Why: {printable(verdict.reason or 'nothing settled it')}.")
         lines.append(f"Established: {_established(verdict)}.")
@@ -226,6 +238,8 @@ def describe(verdict: Ruling) -> str:
         if "weights" in verdict.details:
             chosen = [f"{place} = {value}" for place, value in verdict.details["weights"].items()]
             lines.append(f"The decoder that fails has {', '.join(chosen[:8] + ['...'] * (len(chosen) > 8))}.")
+    if "stated_order_holds" in verdict.details:
+        lines.append(_stated_order(verdict))
     if verdict.assumption:
         state = "was not decided" if verdict.assumption == "unknown" else verdict.assumption
         lines.append(f"Assumption 5.1 {state} on reachable scores.")

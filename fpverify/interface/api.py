@@ -1,42 +1,43 @@
 """The questions, as functions. docs/python.md describes them."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from fpverify import files, limits
-from fpverify.errors import EvidenceError, InputError, printable, quote, suggest
+from fpverify.errors import EvidenceError, InputError, Interrupted, printable, quote, suggest
+from fpverify.forms.asked import announced, with_kernels
 from fpverify.forms.certificate import load_certificate, read_certificate
-from fpverify.forms.strays import announced
 from fpverify.forms.verdict import Verdict
 from fpverify.forms.wording import output_text
 from fpverify.interface.decoder import Decoder
+from fpverify.interface.inputs import (
+    DfaLike,
+    Source,
+    WordLike,
+    Words,
+    decoder_of,
+    model_of,
+    origin_of,
+    read_word,
+    recognition,
+)
 from fpverify.runtime import carrying, jobs
 from fpverify.runtime.checking import checked, read_within
-from fpverify.runtime.replaying import Origin, replayed, require_replayable
 from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
 from fpverify.trusted.claims.claim import Claim, Predicate
-from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, LANGUAGE, RECOGNIZES
-from fpverify.trusted.languages.dfa import Dfa
+from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, LANGUAGE
 from fpverify.trusted.model import words as word_forms
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.numbers import from_number
 from fpverify.trusted.model.words import Steps, Word, parse_steps, token_text
 from fpverify.trusted.smt.text import combined
-from fpverify.validation import validate
 
 if TYPE_CHECKING:
     from fpverify.search.explain.trace import HeadTrace
-
-Source = Decoder | str | os.PathLike[str]
-"""A decoder, the path of a model file, or the name of an example."""
-
-WordLike = Word | str | Sequence[Any]
-
-DfaLike = Mapping[str, Any] | str | os.PathLike[str]
-"""A DFA's JSON, or the path of a file with it."""
 
 
 class Resources(TypedDict, total=False):
@@ -58,6 +59,7 @@ class Settings(TypedDict, total=False):
     products: str
     division: str
     block: int | str
+    masked: str
     like: str
 
 
@@ -87,35 +89,12 @@ class PairOptions(Options, total=False):
     other_products: str
     other_division: str
     other_block: int | str
+    other_masked: str
     other_like: str
 
 
 def settings_in(options: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return {name: options[prefix + name] for name in SETTINGS if options.get(prefix + name) is not None}
-
-
-def _decoder_of(source: Source, settings: Mapping[str, str] | None = None) -> Decoder:
-    if not isinstance(source, Decoder | str | os.PathLike):
-        raise TypeError(f"expected a Decoder, a path or an example's name, not {type(source).__name__}")
-    if not isinstance(source, Decoder):
-        return Decoder.load(source, **settings or {})
-    return source.with_arithmetic(**settings) if settings else source
-
-
-def model_of(source: Source, settings: Mapping[str, str] | None = None) -> Model:
-    return _decoder_of(source, settings)._model
-
-
-def _origin_of(decoder: Decoder) -> Origin | None:
-    from fpverify.interface.importing.pretrained import Pretrained
-
-    return Pretrained(decoder._origin) if isinstance(decoder._origin, str) else decoder._origin
-
-
-def read_word(word: WordLike, model: Model, place: str = "the word") -> Word:
-    if isinstance(word, str):
-        return word_forms.parse(word, model.alphabet, place)
-    return word_forms.from_json(word.to_json() if isinstance(word, Word) else word, model.alphabet, place)
 
 
 def resource_limits(options: Mapping[str, Any], known: type = Resources) -> Limits:
@@ -129,96 +108,79 @@ def resource_limits(options: Mapping[str, Any], known: type = Resources) -> Limi
     return Limits.parse(timeout, memory).started()
 
 
-def _ask(claim: Claim, options: Options, decoders: Sequence[Decoder] = (), known: type = Options) -> Verdict:
-    from fpverify.runtime.asking import ask  # here, so that `check` works without the engines
+def _ask(
+    claim: Claim,
+    decoders: Sequence[Decoder],
+    allowed: Limits,
+    options: Options,
+    any_kernel: bool | None = None,
+) -> Verdict:
+    from fpverify.runtime.answering import answer  # here, so that `check` works without the engines
 
-    allowed = resource_limits(options, known)
     claim = claim.but(
         steps=parse_steps(options.get("steps", 1)), up_to=options.get("up_to"), inputs=options.get("inputs")
     )
-    claim, progress, replay = announced(claim), options.get("progress"), options.get("replay")
-    if replay is not None:
-        require_replayable(claim, replay)
-    engine, proof = options.get("engine", "auto"), options.get("proof")
-    carrying.require_room_for_proof(proof)
-    verdict = ask(claim, engine, allowed, progress)
-    if proof is not None:
-        verdict = carrying.carried(verdict, allowed, progress, proof)
-    elif engine == "auto":
-        verdict = carrying.carried_if_cheap(verdict, allowed, progress)
-    else:
-        verdict = carrying.carried_for(engine, verdict, allowed, progress)
-    return verdict if replay is None else replayed(verdict, [*map(_origin_of, decoders)], allowed, progress)
+    return answer(
+        announced(with_kernels(claim, any_kernel)),
+        [origin_of(decoder) for decoder in decoders],
+        options.get("engine", "auto"),
+        allowed,
+        options.get("progress"),
+        options.get("replay"),
+        options.get("proof"),
+    )
+
+
+def _prepared(model: Source, options: Options) -> tuple[Decoder, Limits]:
+    allowed = resource_limits(options, Options)
+    return decoder_of(model, settings_in(options), allowed), allowed
 
 
 def collapse(
-    model: Source, *, bound: int | None = None, any_kernel: bool = False, **options: Unpack[Options]
+    model: Source, *, bound: int | None = None, any_kernel: bool | None = None, **options: Unpack[Options]
 ) -> Verdict:
     """Lemma 5.3: do all words from some length on, or from `bound` on, that end alike give one output?"""
-    decoder = _decoder_of(model, settings_in(options))
-    return _ask(Claim(COLLAPSE, decoder._model, bound=bound, any_kernel=any_kernel), options, [decoder])
+    decoder, allowed = _prepared(model, options)
+    return _ask(Claim(COLLAPSE, decoder._model, bound=bound), [decoder], allowed, options, any_kernel)
 
 
 def assumption(model: Source, *, over: str = "reachable", **options: Unpack[Options]) -> Verdict:
     """Assumption 5.1, over `reachable` scores, `finite` vectors or `all` bit patterns."""
-    return _ask(Claim(ASSUMPTION, model_of(model, settings_in(options)), over=over), options)
+    decoder, allowed = _prepared(model, options)
+    return _ask(Claim(ASSUMPTION, decoder._model, over=over), [decoder], allowed, options)
 
 
 def recognizes(
     model: Source,
     regex: str | None = None,
     *,
-    words: Sequence[WordLike] | None = None,
+    words: Words | None = None,
     dfa: DfaLike | None = None,
     formula: str | None = None,
     predicate: Predicate | None = None,
-    any_kernel: bool = False,
+    any_kernel: bool | None = None,
     **options: Unpack[Options],
 ) -> Verdict:
     """Does the decoder accept exactly this language? Give one of `regex`, `words`, `dfa`, `formula` and `predicate`."""
-    decoder = _decoder_of(model, settings_in(options))
-    claim = recognition(decoder._model, regex, words, dfa, formula)
-    return _ask(claim.but(predicate=predicate, any_kernel=any_kernel), options, [decoder])
-
-
-def read_dfa(source: object) -> Dfa:
-    """From its JSON or the path of a file. The whole output of `language --json` also serves."""
-    data = files.read_json(source) if isinstance(source, str | os.PathLike) else source
-    return validate(Dfa, data.get("dfa", data) if isinstance(data, Mapping) else data, "dfa")
-
-
-def recognition(
-    model: Model,
-    regex: str | None = None,
-    words: Sequence[WordLike] | None = None,
-    dfa: DfaLike | None = None,
-    formula: str | None = None,
-) -> Claim:
-    if isinstance(words, str) or not isinstance(words, Iterable | None):
-        raise InputError(f"words is {quote(words)}, but it must be a list of words")
-    listed = tuple(read_word(word, model, f"word {i} of the list") for i, word in enumerate(words or (), 1))
-    automaton = None if dfa is None else read_dfa(dfa)
-    return Claim(
-        RECOGNIZES,
-        model,
-        regex=regex,
-        words=None if words is None else listed,
-        dfa=automaton,
-        formula=formula,
-    )
+    decoder, allowed = _prepared(model, options)
+    claim = recognition(decoder._model, allowed, regex, words, dfa, formula).but(predicate=predicate)
+    return _ask(claim, [decoder], allowed, options, any_kernel)
 
 
 def language(model: Source, **options: Unpack[Options]) -> Verdict:
     """Find the accepted language. The verdict's `details` hold its DFA, a regex and its classes."""
-    return _ask(Claim(LANGUAGE, model_of(model, settings_in(options))), options)
+    decoder, allowed = _prepared(model, options)
+    return _ask(Claim(LANGUAGE, decoder._model), [decoder], allowed, options)
 
 
 def equivalent(model: Source, other: Source | None = None, **options: Unpack[PairOptions]) -> Verdict:
     """Do two decoders, or one in two arithmetics, give the same output on every word?"""
-    common = settings_in(options)
-    first = _decoder_of(model, common)
-    second = _decoder_of(model if other is None else other, for_other(common, settings_in(options, "other_")))
-    return _ask(Claim(EQUIVALENT, first._model, second._model), options, [first, second], PairOptions)
+    allowed, common = resource_limits(options, PairOptions), settings_in(options)
+    first = decoder_of(model, common, allowed)
+    second = decoder_of(
+        model if other is None else other, for_other(common, settings_in(options, "other_")), allowed
+    )
+    return _ask(Claim(EQUIVALENT, first._model, second._model), [first, second], allowed, options)
 
 
 @dataclass(frozen=True)
@@ -261,7 +223,7 @@ def run(
 ) -> Run:
     """Simulate one word. Unlike the questions, this has no limits unless they are given."""
     allowed = resource_limits({"timeout": None, "memory": None, **resources}, RunOptions)
-    decoder = model_of(model, settings_in(resources))
+    decoder = model_of(model, settings_in(resources), allowed)
     return simulate(
         decoder, read_word(word, decoder), parse_steps(steps), trace, allowed, resources.get("progress")
     )
@@ -338,16 +300,19 @@ def check(
         else:
             claim, verdict, evidence = read_within(allowed, load_certificate, certificate)
         files.note_input(*claim.weight_files)
-        found = checked(announced(claim), verdict, evidence, allowed, progress)
+        found = checked(claim, verdict, evidence, allowed, progress)
     except EvidenceError as error:
         return Check(False, reason=str(error))
-    return Check(True, found if proof is None else carrying.carried(found, allowed, progress, proof))
+    try:
+        return Check(True, found if proof is None else carrying.carried(found, allowed, progress, proof))
+    except KeyboardInterrupt:
+        raise Interrupted(Check(True, found)) from None
 
 
 def encode(model: Source, **options: Unpack[RunOptions]) -> str:
     """The decoder as SMT-LIB over FPSort: the model.smt2 of every proof about it."""
     allowed = resource_limits(options, RunOptions)
-    return call(jobs.encode, model_of(model, settings_in(options)), limits=allowed)
+    return call(jobs.encode, model_of(model, settings_in(options), allowed), limits=allowed)
 
 
 def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: Unpack[Resources]) -> None:
@@ -361,7 +326,13 @@ def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: U
     )
     if to_folder:
         files.make_folder(path)
-        for number, query in enumerate(queries, 1):
-            files.write_text(os.path.join(path, f"query-{number:04}.smt2"), query.text())
+        texts = {f"query-{number:04}.smt2": query.text() for number, query in enumerate(queries, 1)}
+        for old in sorted(Path(path).glob("query-*.smt2")):
+            if texts.get(old.name, "").encode() != old.read_bytes():
+                raise InputError(
+                    f"{printable(str(old))} is from another export; remove it, or name a new folder"
+                )
+        for name, text in texts.items():
+            files.write_text(os.path.join(path, name), text)
     else:
         files.write_text(path, combined(queries).text())

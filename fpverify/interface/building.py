@@ -1,20 +1,23 @@
 """`build`: a proved decoder for a language."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 from fpverify.errors import InputError, quote, suggest
+from fpverify.forms.asked import announced
 from fpverify.forms.model_file import write_model
-from fpverify.forms.strays import announced
 from fpverify.forms.verdict import Verdict
-from fpverify.interface.api import DfaLike, Resources, WordLike, recognition, resource_limits
+from fpverify.interface.api import Resources, resource_limits
 from fpverify.interface.decoder import Decoder
+from fpverify.interface.inputs import DfaLike, Words, recognition
 from fpverify.runtime import jobs
 from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.search.constructions import CONSTRUCTIONS, decoders
 from fpverify.trusted.arithmetic.formats import Arithmetic, overridden
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.model.decoder import Leeway
 from fpverify.trusted.model.file import read_model
 from fpverify.trusted.model.words import read_name, split_list
 
@@ -49,7 +52,11 @@ class Order:
 
     @staticmethod
     def of(
-        alphabet: str | Sequence[str], construction: str, arithmetic: Mapping[str, str], **language: Any
+        alphabet: str | Sequence[str],
+        construction: str,
+        arithmetic: Mapping[str, str],
+        allowed: Limits,
+        **language: Any,
     ) -> "Order":
         if construction not in CONSTRUCTIONS:
             raise InputError(
@@ -59,13 +66,21 @@ class Order:
         if isinstance(alphabet, str) and ("," in alphabet or " " in alphabet):
             names = split_list(alphabet) if "," in alphabet else alphabet.split()
             alphabet = [read_name(name.strip(), "alphabet") for name in names]
-        arithmetic = overridden({}, arithmetic)
+        pytorch, arithmetic = (
+            Leeway(fused=True) if arithmetic.get("like") else None,
+            overridden({}, arithmetic),
+        )
         settings = Arithmetic.parse({"format": "e2m2", **arithmetic})
         if settings.softmax == "online":
             raise InputError("softmax is online, but a construction can be proved only with plain or shifted")
         # Any model over the alphabet will do to read the language against, once it has been validated.
         blank = read_model(write_model(decoders.finite(list(alphabet), settings, [], negated=False)))
-        return Order(announced(recognition(blank, **language)), construction, dict(arithmetic))
+        claim = announced(recognition(dataclasses.replace(blank, pytorch=pytorch), allowed, **language))
+        if not claim.is_regular:
+            raise InputError(
+                "the formula weighs counts against each other or against large numbers, so no construction fits"
+            )
+        return Order(claim, construction, dict(arithmetic))
 
     def fill(self, limits: Limits, progress: Progress | None = None) -> Built:
         verdict = call(
@@ -78,8 +93,9 @@ def build(
     alphabet: str | Sequence[str],
     regex: str | None = None,
     *,
-    words: Sequence[WordLike] | None = None,
+    words: Words | None = None,
     dfa: DfaLike | None = None,
+    formula: str | None = None,
     construction: str = "auto",
     arithmetic: Mapping[str, str] | None = None,
     **resources: Unpack[Resources],
@@ -89,5 +105,10 @@ def build(
     Without a format in `arithmetic`, the smallest that can be proved is chosen. Raises InputError, with the
     reason, for any other language or for too little precision.
     """
-    order = Order.of(alphabet, construction, arithmetic or {}, regex=regex, words=words, dfa=dfa)
-    return order.fill(resource_limits(resources), resources.get("progress"))
+    allowed, language = (
+        resource_limits(resources),
+        {"regex": regex, "words": words, "dfa": dfa, "formula": formula},
+    )
+    return Order.of(alphabet, construction, arithmetic or {}, allowed, **language).fill(
+        allowed, resources.get("progress")
+    )

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from fpverify import files, limits
 from fpverify.errors import InputError, printable, suggest
 from fpverify.forms import model_file
-from fpverify.trusted.arithmetic.formats import Arithmetic, overridden
 from fpverify.trusted.model import file
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.schema import VERSION
@@ -142,10 +141,6 @@ class Decoder:
         return f"<Decoder: {len(model.layers)} layers of width {model.width}, {model.arithmetic}>"
 
 
-def read(source: files.PathLike) -> Model:
-    return read_decoder(source)._model
-
-
 def read_decoder(source: files.PathLike) -> Decoder:
     name = os.fspath(source)
     if not os.path.lexists(name) or os.path.isdir(name):
@@ -166,7 +161,7 @@ def _announced(
     model: Model, overrides: Mapping[str, object], origin: "Origin | str | None" = None
 ) -> Decoder:
     if overrides:
-        model = model.under(Arithmetic.parse(overridden(model.arithmetic.named(), overrides)))
+        model = model.with_settings(overrides)
     file.warn_of_overflow(model)
     return Decoder(model, None, origin)
 

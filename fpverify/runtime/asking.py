@@ -1,123 +1,125 @@
-"""Deciding a claim under limits: one worker at first, a second if the question lasts, and the best answer."""
+"""Deciding a claim under limits: one worker at first, a second if the question lasts, and the best answer.
 
+A claim about any kernel is asked twice, side by side. Only the lattice can prove it. Every engine can work on the same
+claim in the stated order of summation, and a witness from there refutes both.
+"""
+
+import math
 import os
 import time
 
-from fpverify.errors import InternalError
+from fpverify.errors import Interrupted
 from fpverify.forms.verdict import Verdict
 from fpverify.limits import DEFAULT_MEMORY
 from fpverify.runtime import jobs
 from fpverify.runtime.checking import with_models
-from fpverify.runtime.supervisor import Limits, Progress, Workers, call
-from fpverify.search.engines.planning import has_cause, polishing_time, require_engine
+from fpverify.runtime.standing import Standing
+from fpverify.runtime.supervisor import Limits, Progress, Workers
+from fpverify.search.engines.planning import polishing_time, require_engine
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.kernel.verdicts import bracketed, joined
+from fpverify.trusted.claims.ruling import Ruling
 
 _SECOND_WORKER_AFTER = 1.0
 _SECOND_WORKER_MEMORY = 2**29
 _GRACE_SECONDS = 1.2
+_INTERRUPTED = "it was interrupted"
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _quality(verdict: Verdict) -> tuple[object, ...]:
-    if verdict.verdict == "unknown":
-        reach = -1 if verdict.checked_up_to is None else verdict.checked_up_to
-        return (False, reach, verdict.details.get("bound_at_least", 1))
-    if verdict.verdict == "proved":
-        return (True, -(verdict.bound or 0), bool(verdict.least))
-    return (
-        True,
-        -max((word.length for word in verdict.words), default=0),
-        bool(verdict.shortest),
-        verdict.details.get("checked_up_to") or 0,
-        "cause" in verdict.details,
-    )
-
-
-def _better(old: Verdict, new: Verdict) -> Verdict:
-    if {old.verdict, new.verdict} == {"proved", "refuted"}:
-        raise InternalError("two workers reached opposite verdicts")
-    best = new if _quality(new) >= _quality(old) else old
-    if best.verdict == "refuted":
-        best = Verdict._of(joined(best, old if best is new else new))
-    if old.verdict == new.verdict == "proved":
-        best = Verdict._of(bracketed(best, old if best is new else new))
-    assumption = old.assumption if new.assumption == "unknown" else new.assumption
-    return best._with(
-        assumption=assumption, reason=(new.reason or old.reason) if best.verdict == "unknown" else None
-    )
-
-
-def _is_final(claim: Claim, verdict: Verdict) -> bool:
-    smaller_bound_wanted = claim.bound is None and verdict.least is False
-    explains = has_cause(verdict)
-    lacking = verdict.shortest is False or (explains and "cause" not in verdict.details)
-    return verdict.verdict != "unknown" and not smaller_bound_wanted and not lacking
-
-
 def ask(
     claim: Claim, engine: str, limits: Limits, progress: Progress | None = None, workers: int = 2
 ) -> Verdict:
+    """On Ctrl-C, raises Interrupted with what had been checked."""
+    return improved(Standing(claim), engine, limits, progress, workers)
+
+
+def improved(
+    standing: Standing, engine: str, limits: Limits, progress: Progress | None, workers: int
+) -> Verdict:
+    """The same, for a caller that wants the `standing` too."""
     require_engine(engine)
-    if claim.predicate is not None:
-        return _ask_here(claim, engine, limits, progress)
-    if limits.in_process:
-        found = call(jobs.decide, claim, engine, "all", limits=limits, progress=progress)
-        return _explained(with_models(found, claim), engine, None)
-    best = Verdict("unknown", claim, assumption="unknown" if claim.question.about_pairs else None)
+    try:
+        if limits.in_process or standing.claim.predicate is not None:
+            limit = _ask_here(standing, engine, limits, progress)
+        else:
+            limit = _ask_workers(standing, engine, limits, progress, workers)
+    except KeyboardInterrupt:
+        raise Interrupted(_explained(standing, engine, _INTERRUPTED)) from None
+    return _explained(standing, engine, limit)
+
+
+def _asks_the_lattice(claim: Claim, engine: str) -> bool:
+    return claim.any_kernel and engine in ("auto", "lattice")
+
+
+def _ask_workers(
+    standing: Standing, engine: str, limits: Limits, progress: Progress | None, workers: int
+) -> str | None:
+    """Gives the limit that ran out, if one did."""
+    claim, stated = standing.claim, standing.claim.but(any_kernel=False)
     roomy = min(workers, cores()) > 1 and (limits.memory or _SECOND_WORKER_MEMORY) >= _SECOND_WORKER_MEMORY
     shared = engine == "auto" and roomy and not claim.about_vectors
     shared &= not any(model.is_large for model in claim.models)
-    second_due = time.monotonic() + _SECOND_WORKER_AFTER if shared else None
-    limit, stop = None, float("inf")
+    second_due = time.monotonic() + _SECOND_WORKER_AFTER if shared else math.inf
+    polish = polishing_time(claim, limits.timeout or 1e9)
+    limit, stop = None, math.inf
     with Workers(limits, progress) as pool:
-        pool.start(jobs.decide, claim, engine, "first" if second_due else "all")
+        if _asks_the_lattice(claim, engine):
+            pool.start(jobs.decide, claim, "lattice", "second")
+        role = "first" if shared and not claim.any_kernel else "all"
+        pool.start(jobs.decide, stated, engine, role, is_spare=claim.any_kernel)
         for kind, payload in pool.events():
             now = time.monotonic()
             if kind in ("partial", "result"):
-                best = _better(best, with_models(payload, claim))
-                if best.verdict != "unknown":
-                    polish = 0 if _is_final(claim, best) else polishing_time(claim, limits.timeout or 1e9)
-                    stop = min(stop, now + polish + _GRACE_SECONDS)
-                if _is_final(claim, best) and (best.assumption != "unknown" or kind == "result"):
+                standing.add(with_models(payload, claim))
+                if standing.best.verdict != "unknown":
+                    stop = min(stop, now + (0 if standing.is_final else polish) + _GRACE_SECONDS)
+                if standing.is_final and (standing.best.assumption != "unknown" or not pool.running):
                     break
-            if kind == "linger":
-                stop = max(stop, now + polishing_time(claim, limits.timeout or 1e9) + _GRACE_SECONDS)
+            if kind == "linger" and not standing.is_final:
+                stop = max(stop, now + polish + _GRACE_SECONDS)
             limit = payload if kind == "limit" else limit
             if now > stop:
                 break
-            if second_due and now > second_due and not _is_final(claim, best):
-                second_due = None
-                pool.start(jobs.decide, claim, engine, "second")
-        if time.monotonic() >= pool.deadline:
-            limit = limits.out_of_time
-    return _explained(best, engine, limit)
+            if now > second_due and pool.running < 2 and standing.wants_search:
+                second_due = math.inf
+                pool.start(jobs.decide, stated, engine, "second", is_spare=claim.any_kernel)
+        return limits.out_of_time if time.monotonic() >= pool.deadline else limit
 
 
-def _ask_here(claim: Claim, engine: str, limits: Limits, progress: Progress | None) -> Verdict:
-    """A Python function cannot be sent to a worker, so the engines must keep to the limits by themselves."""
-    deadline = limits.started().deadline or float("inf")
-    channel = jobs.Channel(
-        deadline, limits.memory or DEFAULT_MEMORY, progress or (lambda _: None), lambda _: None
-    )
-    found = with_models(jobs.decide(channel, claim, engine, "all"), claim)
-    return _explained(found, engine, limits.out_of_time if time.monotonic() >= deadline else None)
+def _ask_here(standing: Standing, engine: str, limits: Limits, progress: Progress | None) -> str | None:
+    """A Python function cannot be sent to a worker, so the engines must keep to any limits by themselves."""
+    claim, deadline = standing.claim, limits.started().deadline or math.inf
+
+    def note(ruling: Ruling) -> None:
+        standing.add(with_models(ruling, claim))
+
+    channel = jobs.Channel(deadline, limits.memory or DEFAULT_MEMORY, progress or (lambda _: None), note)
+    if _asks_the_lattice(claim, engine):
+        note(jobs.decide(channel, claim, "lattice", "second"))
+    if not standing.is_final:
+        note(jobs.decide(channel, claim.but(any_kernel=False), engine, "all"))
+    return limits.out_of_time if time.monotonic() >= deadline else None
 
 
-def _explained(verdict: Verdict, engine: str, limit: str | None) -> Verdict:
-    if verdict.verdict != "unknown":
-        return verdict
+def _advice(claim: Claim, engine: str, limit: str | None) -> list[str]:
     advice = [] if limit is None else ["a larger --timeout" if "time" in limit else "a larger --memory"]
     advice += ["--engine auto"] * (engine != "auto")
-    if verdict.up_to is None and not verdict._claim.about_vectors:
-        advice.append(
-            "a bounded claim with --bound and --up-to"
-            if verdict._claim.question.about_pairs
-            else "a bounded claim with --up-to"
-        )
+    if claim.up_to is None and not claim.about_vectors:
+        advice.append(f"a bounded claim with {'--bound and ' * claim.question.about_pairs}--up-to")
+    return advice + ["--no-any-kernel"] * claim.any_kernel
+
+
+def _explained(standing: Standing, engine: str, limit: str | None) -> Verdict:
+    verdict = standing.verdict()
+    if verdict.verdict != "unknown":
+        return verdict
+    advice = [] if limit == _INTERRUPTED else _advice(standing.claim, engine, limit)
+    if standing.claim.any_kernel and not _asks_the_lattice(standing.claim, engine):
+        verdict = verdict._with(reason=f"{engine} covers only one order of summation")
     details = f" ({verdict.reason})" if verdict.reason else ""
     reason = f"{limit or 'every method that applies has given up'}{details}"
     return verdict._with(reason=f"{reason}; try {' or '.join(advice)}" if advice else reason)

@@ -46,9 +46,18 @@ def _read(channel: Channel, reader: Callable[[files.PathLike], T], path: files.P
     return reader(path)
 
 
-def read_within(limits: Limits, reader: Callable[[files.PathLike], T], path: files.PathLike) -> T:
-    """`reader(path)`. The caller must note any further file that the reader opens."""
-    if not os.path.isfile(path) or os.path.getsize(path) <= _SMALL_FILE:
+def _is_quick_to_read(path: files.PathLike, most_bytes: int) -> bool:
+    """A file that gives the hash of a file of weights may be short, but the weights are read with it."""
+    if not os.path.isfile(path):
+        return True  # a pipe cannot be read twice, and a missing file has its own error
+    return os.path.getsize(path) <= most_bytes and '"sha256"' not in files.read_text(path)
+
+
+def read_within(
+    limits: Limits, reader: Callable[[files.PathLike], T], path: files.PathLike, most_bytes: int = _SMALL_FILE
+) -> T:
+    """`reader(path)`, in a worker unless the file is small. The caller must note any further file that it opens."""
+    if _is_quick_to_read(path, most_bytes):
         return reader(path)
     files.note_input(path)
     contents: T = call(_read, reader, path, limits=limits)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fpverify.errors import InputError
 from fpverify.runtime.emptiness import require_words
+from fpverify.trusted.arithmetic.rounding import require_ieee_mode
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Evidence
 from fpverify.trusted.claims.ruling import Ruling
@@ -28,8 +29,11 @@ class Channel:
     publish: Callable[[Any], None]
     linger: Callable[[], None] = lambda: None
 
+    def __post_init__(self) -> None:
+        require_ieee_mode()  # every job gets a channel, in the thread that runs it
 
-def _without_models(verdict: Ruling) -> Ruling:
+
+def without_models(verdict: Ruling) -> Ruling:
     return verdict._with(_claim=verdict._claim.but(model=None, other=None))
 
 
@@ -40,8 +44,8 @@ def decide(channel: Channel, claim: Claim, engine: str, role: str) -> Ruling:
 
     require_words(claim)
     findings = Findings(claim, channel.memory, channel.deadline, channel.report, channel.linger)
-    decision = Decision(findings, engine, lambda verdict: channel.publish(_without_models(verdict)))
-    return _without_models(decision.decide(role))
+    decision = Decision(findings, engine, lambda verdict: channel.publish(without_models(verdict)))
+    return without_models(decision.decide(role))
 
 
 def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> Ruling:
@@ -49,7 +53,7 @@ def check(channel: Channel, claim: Claim, verdict: str, evidence: Evidence) -> R
 
     channel.report("checking the evidence")
     require_words(claim)
-    return _without_models(check(claim, verdict, evidence))
+    return without_models(check(claim, verdict, evidence))
 
 
 def first_fault(_: Channel, claims: Sequence[Claim]) -> tuple[int, str] | None:

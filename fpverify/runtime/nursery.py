@@ -22,13 +22,13 @@ _DESCRIPTORS = 4
 
 
 @contextlib.contextmanager
-def opened() -> Iterator[Callable[[], processes.Copy | None]]:
+def opened() -> Iterator[Callable[[], processes.Process | None]]:
     """A function for `processes.nursery`. It gives None if the nursery has been killed."""
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = processes.interpreter(__name__, theirs.fileno())
 
-    def start() -> processes.Copy | None:
+    def start() -> processes.Process | None:
         try:
             return Nursling(requests)
         except (EOFError, ConnectionError):
@@ -41,7 +41,7 @@ def opened() -> Iterator[Callable[[], processes.Copy | None]]:
             process.kill()
 
 
-class Nursling(processes.Copy):
+class Nursling(processes.Process):
     """A worker in this process's current folder, which waits for its job."""
 
     def __init__(self, requests: socket.socket) -> None:
@@ -53,25 +53,24 @@ class Nursling(processes.Copy):
                 socket.send_fds(requests, [b"."], [*self._far_ends, folder, theirs.fileno()])
             self.pid = self._minder.recv()
         except BaseException:
-            for end in (self.stdin, self.stdout, self._minder):
+            for end in (self.stdin, self.messages, self._minder):
                 end.close()
             raise
         finally:
             for descriptor in (*self._far_ends, folder):
                 os.close(descriptor)
 
-    def _status(self) -> int:
+    def _exit_code(self) -> int:
         with self._minder:
             self._minder.send("collect")
-            status: int = self._minder.recv()
-            return status
+            return os.waitstatus_to_exitcode(self._minder.recv())
 
 
-def _mind(stdin: int, stdout: int, folder: int, control: int) -> None:
+def _mind(stdin: int, answers: int, folder: int, control: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.fchdir(folder)
-    pid = processes.fork(stdin, stdout, [folder, control], worker.main)
-    for descriptor in (_REQUESTS, stdin, stdout):
+    pid = processes.fork(stdin, [folder, control], lambda: worker.main(answers))
+    for descriptor in (_REQUESTS, stdin, answers):
         os.close(descriptor)
     with Connection(control) as asker, contextlib.suppress(EOFError, ConnectionError):
         asker.send(pid)

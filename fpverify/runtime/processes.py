@@ -14,9 +14,10 @@ from typing import Any
 
 CAN_FORK = sys.platform == "linux"
 
+_ROOT = Path(__file__).resolve().parents[2]
 _may_fork = False
 
-nursery: ContextVar[Callable[[], "Copy | None"] | None] = ContextVar("nursery", default=None)
+nursery: ContextVar[Callable[[], "Process | None"] | None] = ContextVar("nursery", default=None)
 """Where this thread gets its workers, if it starts many."""
 
 
@@ -26,7 +27,7 @@ def allow_forking() -> None:
     _may_fork = CAN_FORK
 
 
-def fork(stdin: int, stdout: int, foreign: Iterable[int], work: Callable[[], object]) -> int:
+def fork(stdin: int, foreign: Iterable[int], work: Callable[[], object]) -> int:
     """The number of a copy of this process, which closes the `foreign` descriptors and does the work."""
     gc.freeze()  # or both processes would soon search every module for cycles
     if pid := os.fork():
@@ -37,26 +38,26 @@ def fork(stdin: int, stdout: int, foreign: Iterable[int], work: Callable[[], obj
         for descriptor in foreign:
             os.close(descriptor)
         os.dup2(stdin, 0)
-        os.dup2(stdout, 1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         work()
     finally:
         os._exit(1)
 
 
-class Copy(abc.ABC):
-    """A forked worker, with as much of `subprocess.Popen` as the supervisor uses."""
+class Process(abc.ABC):
+    """A worker. It reads its job from `stdin`, and answers on a pipe of its own, into which no `print` can stray."""
 
     pid: int
 
     def __init__(self) -> None:
         (child_in, parent_out), (parent_in, child_out) = os.pipe(), os.pipe()
-        self.stdin, self.stdout = os.fdopen(parent_out, "wb"), os.fdopen(parent_in, "rb")
+        self.stdin, self.messages = os.fdopen(parent_out, "wb"), os.fdopen(parent_in, "rb")
         self._far_ends = child_in, child_out
         self.returncode: int | None = None
 
     @abc.abstractmethod
-    def _status(self) -> int:
-        """Wait for the end, as `os.waitpid` does."""
+    def _exit_code(self) -> int:
+        """Wait for the end. A signal gives its negative number."""
 
     def kill(self) -> None:
         if self.returncode is None:
@@ -64,36 +65,62 @@ class Copy(abc.ABC):
 
     def wait(self) -> int:
         if self.returncode is None:
-            self.returncode = os.waitstatus_to_exitcode(self._status())
+            self.returncode = self._exit_code()
         return self.returncode
 
 
-class OwnCopy(Copy):
+class OwnCopy(Process):
     """Of this process, so it has its job already."""
 
     def __init__(self, request: tuple[Any, ...]) -> None:
         from fpverify.runtime.worker import serve
 
         super().__init__()
-        near_ends = self.stdin.fileno(), self.stdout.fileno()
-        self.pid = fork(*self._far_ends, near_ends, lambda: serve(*request))
+        (jobs, answers), near_ends = self._far_ends, (self.stdin.fileno(), self.messages.fileno())
+        self.pid = fork(jobs, near_ends, lambda: serve(answers, *request))
         for descriptor in self._far_ends:
             os.close(descriptor)
 
-    def _status(self) -> int:
-        return os.waitpid(self.pid, 0)[1]
+    def _exit_code(self) -> int:
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-Process = subprocess.Popen[bytes] | Copy
+class Fresh(Process):
+    """A new interpreter, which waits for its job."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            self._process = interpreter("fpverify.runtime.worker", *self._far_ends)
+        finally:
+            for descriptor in self._far_ends:
+                os.close(descriptor)
+        self.pid = self._process.pid
+
+    def _exit_code(self) -> int:
+        return self._process.wait()
 
 
-def interpreter(module: str, stdin: int) -> subprocess.Popen[bytes]:
-    """A new interpreter that runs the module's `main`."""
-    program = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
+_PROGRAM = """
+import sys
+sys.path.insert(0, {root!r})
+import fpverify
+sys.path[:] = sys.path[1:] + {path!r}
+from {module} import main
+main(*{descriptors!r})
+"""
+"""It takes fpverify from where the caller has it, whatever else is installed. Nothing else is shadowed from there."""
+
+
+def interpreter(module: str, stdin: int, *descriptors: int) -> subprocess.Popen[bytes]:
+    """A new interpreter that gives the descriptors to the module's `main`."""
+    path = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+    program = _PROGRAM.format(root=str(_ROOT), path=path, module=module, descriptors=descriptors)
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", program, str(Path(__file__).parents[2])],
+        [sys.executable, "-P", "-c", program],
         stdin=stdin,
-        stdout=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        pass_fds=descriptors,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
         start_new_session=True,  # Ctrl-C reaches the parent alone, which then kills its children
     )
@@ -109,4 +136,4 @@ def launch(request: tuple[Any, ...]) -> tuple[Process, bytes]:
     if _may_fork and sys.stdin and sys.stdout and sys.stderr and _has_one_thread():
         return OwnCopy(request), b""
     message, start = pickle.dumps(request), nursery.get()
-    return (start and start()) or interpreter("fpverify.runtime.worker", subprocess.PIPE), message
+    return (start and start()) or Fresh(), message

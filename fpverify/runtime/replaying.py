@@ -1,14 +1,17 @@
 """Running a refutation's witnesses again in PyTorch. That says nothing about the verdict, only about PyTorch."""
 
 import contextlib
+import dataclasses
 import itertools
+import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fpverify import extras
-from fpverify.errors import EvidenceError, InputError, LimitError, quote
+from fpverify.errors import EvidenceError, InputError, InternalError, LimitError, quote
 from fpverify.forms.verdict import Verdict
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -21,6 +24,9 @@ _DTYPES = ("float32", "bfloat16", "float16")
 _GROWTHS = (1.05, 1.2, 1.5, 2, 4)
 _LONGEST_STRETCHED = 2**13
 _MOST_RUNS = 4
+_REPLAY_SHARE, _REPLAY_SECONDS = 0.25, 30.0
+_MOST_UNASKED_TOKENS = 2**13
+"""Over all its steps, an unasked replay reads no more. Attention's memory may grow with the square of the length."""
 
 
 class Original(NamedTuple):
@@ -41,23 +47,43 @@ class Origin(Protocol):
         """In the dtype of the model's format. Raises InputError if it is gone, or is another model by now."""
 
 
+def _can_be_replayed(claim: Claim) -> bool:
+    return claim.question.is_refuted_by_outputs and not any(model.has_ranges for model in claim.models)
+
+
+def _has_dtype(model: Model) -> bool:
+    return str(model.arithmetic.format) in _DTYPES
+
+
 def require_replayable(claim: Claim, target: object) -> None:
     if target != "torch":
-        raise InputError(f"replay is {quote(target)}, but it must be torch")
-    if not claim.question.is_refuted_by_outputs or any(model.has_ranges for model in claim.models):
+        raise InputError(f"replay is {quote(target)}, but it must be torch or none")
+    if not _can_be_replayed(claim):
         raise InputError("replay takes collapse, recognizes or equivalent, and weights that are not ranges")
     for model in claim.models:
-        if str(model.arithmetic.format) not in _DTYPES:
+        if not _has_dtype(model):
             raise InputError(
                 f"format is {model.arithmetic.format}, but a replay needs one of {', '.join(_DTYPES)}"
             )
     extras.require("torch", "a replay")
 
 
+def at_hand(claim: Claim, origins: Sequence[Origin | None]) -> list[Origin | None]:
+    """The originals for a replay that nobody has asked for: those that need no download. Empty if there are none."""
+    near = [
+        origin if origin and (origin.is_live or os.path.isdir(getattr(origin, "source", ""))) else None
+        for origin in origins
+    ]
+    comparable = claim.other is None or all(map(_has_dtype, claim.models))
+    return near if any(near) and comparable and _can_be_replayed(claim) else []
+
+
 def _original(model: Model, origin: Origin | None) -> tuple[Original, bool]:
     """And whether it is the user's own."""
     from fpverify.search.explain.pytorch import TorchDecoder
 
+    if not _has_dtype(model):
+        model = model.with_settings({"like": "torch-float32"})
     name = f"fpverify's own PyTorch model with these weights, in {model.arithmetic.format}"
     try:
         if origin is not None:
@@ -125,16 +151,40 @@ def _replay(channel: Channel, verdict: Verdict, origins: Sequence[Origin | None]
     return found
 
 
+def _obstacle(verdict: Verdict) -> str | None:
+    """To a replay that nobody has asked for."""
+    if not extras.installed("torch"):
+        return 'that needs pip install ".[torch]"'
+    steps = max(map(len, verdict.outputs), default=1)
+    if max(word.length + steps for word in verdict.words) * steps > _MOST_UNASKED_TOKENS:
+        return "the witness is long, so that takes --replay torch"
+    return None
+
+
 def replayed(
-    verdict: Verdict, origins: Sequence[Origin | None], limits: Limits, progress: Progress | None
+    verdict: Verdict,
+    origins: Sequence[Origin | None],
+    limits: Limits,
+    progress: Progress | None,
+    asked: bool = False,
 ) -> Verdict:
-    """`origins` go with the claim's models."""
-    if verdict.verdict != "refuted":
+    """`origins` go with the claim's models. With none at all, nothing is replayed."""
+    if verdict.verdict != "refuted" or not origins:
         return verdict
     if verdict._claim.predicate is not None or any(origin and origin.is_live for origin in origins):
         limits = Limits(None, None)  # neither can be sent to a worker
     try:
+        if not asked and (reason := _obstacle(verdict)):
+            raise LimitError(reason)
         found = call(_replay, verdict, origins, limits=limits, progress=progress)
-    except (LimitError, InputError) as error:
+    except (LimitError, InputError, InternalError) as error:
         found = {"fails": None, "reason": str(error)}
     return verdict._with(details=verdict.details | {"replay": found})
+
+
+def leaving_time(limits: Limits, origins: Sequence[Origin | None]) -> Limits:
+    """The limits for a search that a replay in a worker will follow. That must first load PyTorch."""
+    if not origins or limits.timeout is None or any(origin and origin.is_live for origin in origins):
+        return limits
+    kept_back = min(limits.timeout * _REPLAY_SHARE, _REPLAY_SECONDS)
+    return dataclasses.replace(limits, deadline=(limits.started().deadline or math.inf) - kept_back)

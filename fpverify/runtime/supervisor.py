@@ -81,6 +81,7 @@ class Workers:
         self.limits, self.progress = limits, progress
         self.deadline = limits.started().deadline or math.inf
         self._running: list[Process] = []
+        self._spare: list[Process] = []
         self._started: list[tuple[Process, threading.Thread]] = []
         self._messages: queue.Queue[tuple[Process, str, Any]] = queue.Queue()
 
@@ -94,21 +95,26 @@ class Workers:
             process.wait()
             thread.join()
 
-    def start(self, job: Callable[..., Any], *arguments: Any) -> None:
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    def start(self, job: Callable[..., Any], *arguments: Any, is_spare: bool = False) -> None:
+        """If memory runs out, spare workers are killed first."""
         seconds, memory = self.deadline - time.monotonic(), self.limits.memory or _UNLIMITED_MEMORY
         process, request = launch((job, arguments, seconds, memory))
         thread = threading.Thread(target=self._talk, args=(process, request), daemon=True)
         thread.start()
         self._started.append((process, thread))
         self._running.append(process)
+        self._spare += [process] * is_spare
 
     def _talk(self, process: Process, request: bytes) -> None:
-        assert process.stdin and process.stdout
-        with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), process.stdin, process.stdout:
+        with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError), process.stdin, process.messages:
             process.stdin.write(request)
             process.stdin.flush()
             while True:
-                kind, payload = pickle.load(process.stdout)
+                kind, payload = pickle.load(process.messages)
                 self._messages.put((process, kind, payload))
         self._messages.put((process, "ended", None))
 
@@ -151,7 +157,7 @@ class Workers:
                 raise InternalError(f"a worker ended without an answer (status {process.returncode})")
 
     def _over_memory(self) -> Process | None:
-        """The largest worker, if together they are over the limit."""
+        """The worker to kill, if together they are over the limit."""
         import psutil
 
         sizes = {}
@@ -159,7 +165,7 @@ class Workers:
             with contextlib.suppress(psutil.Error):
                 sizes[process] = psutil.Process(process.pid).memory_info().rss
         over = sum(sizes.values()) > (self.limits.memory or _UNLIMITED_MEMORY)
-        return max(sizes, key=sizes.__getitem__) if over else None
+        return max(sizes, key=lambda process: (process in self._spare, sizes[process])) if over else None
 
 
 def call(job: Callable[..., T], *arguments: Any, limits: Limits, progress: Progress | None = None) -> T:

@@ -1,4 +1,4 @@
-"""The child's side: read one job from standard input, and send messages back on standard output."""
+"""The child's side: read one job from standard input, and send messages back on a pipe."""
 
 import contextlib
 import ctypes
@@ -42,18 +42,19 @@ def _keep_freed_memory(size: int) -> None:
         library.mallopt(_MMAP_THRESHOLD, min(size // 64, 2**25))
 
 
-def main() -> NoReturn:
+def main(answers: int) -> NoReturn:
     """In a new interpreter, which is sent its job."""
     try:
         request = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):
         os._exit(1)
-    serve(*request)
+    serve(answers, *request)
 
 
-def serve(job: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, memory: int) -> NoReturn:
-    messages = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def serve(
+    answers: int, job: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, memory: int
+) -> NoReturn:
+    messages = os.fdopen(answers, "wb")
 
     def send(kind: str, payload: Any) -> None:
         try:
@@ -65,14 +66,14 @@ def serve(job: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, m
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _limit_memory(memory)
     _keep_freed_memory(memory)
-    channel = Channel(
-        time.monotonic() + seconds,
-        memory,
-        lambda text: send("progress", text),
-        lambda v: send("partial", v),
-        lambda: send("linger", None),
-    )
     try:
+        channel = Channel(
+            time.monotonic() + seconds,
+            memory,
+            lambda text: send("progress", text),
+            lambda v: send("partial", v),
+            lambda: send("linger", None),
+        )
         send("result", job(channel, *arguments))
     except MemoryError:
         send("memory", None)

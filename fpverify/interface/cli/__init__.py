@@ -1,5 +1,6 @@
 """The command line: the only part of fpverify that prints. Heavy imports wait until a command runs."""
 
+import errno
 import gc
 import io
 import os
@@ -18,7 +19,8 @@ from fpverify.interface.cli import importing, questions, suites, sweeps, termina
 from fpverify.interface.cli.terminal import Exit
 from fpverify.runtime.processes import allow_forking
 
-_interrupted = threading.Event()
+_signals: list[int] = []
+"""Those that have interrupted the command."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -55,7 +57,7 @@ def execute(arguments: list[str]) -> int:
             warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             with commands.make_context("fpverify", list(arguments), obj=arguments) as context:
                 code = int(commands.invoke(context) or 0)
-                return Exit.BROKEN_PIPE if terminal.CLOSED in context.meta else code
+                return int(context.meta.get(terminal.FAILURE, code))
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
@@ -73,7 +75,10 @@ def execute(arguments: list[str]) -> int:
         terminal.silence(sys.stdout)
         return Exit.BROKEN_PIPE
     except Exception as error:
-        if _interrupted.is_set():  # an extension module turns an interrupted import into an error of its own
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            terminal.silence(sys.stdout)
+            return _fail(f"error: {files.why_unwritable(error)}", Exit.BAD_INPUT)
+        if _signals:  # an extension module turns an interrupted import into an error of its own
             return _fail("interrupted", Exit.INTERRUPTED)
         if os.environ.get("FPVERIFY_DEBUG"):
             traceback.print_exc()
@@ -81,8 +86,8 @@ def execute(arguments: list[str]) -> int:
         return _fail(f"internal error: {printable(str(error))}\n{advice}", Exit.INTERNAL)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    _interrupted.set()
+def _interrupt(number: int, _: object) -> NoReturn:
+    _signals.append(number)
     raise KeyboardInterrupt
 
 
@@ -99,7 +104,7 @@ def main() -> NoReturn:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     allow_forking()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -109,4 +114,4 @@ def main() -> NoReturn:
     code = execute(sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is nothing left to interrupt
     gc.freeze()  # or the interpreter would search every module for cycles on its way out
-    sys.exit(code)
+    sys.exit(128 + _signals[0] if _signals and code == Exit.INTERRUPTED else code)

@@ -42,7 +42,7 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
 
     With no tokenizer, the names go to the token ids in order. With one, they are picked from its vocabulary.
     """
-    files.require_all_writable([output])
+    files.require_all_writable(model=output)
     names = {key: _names(flags[key]) for key in ("alphabet", "special", "accept")}
     names |= {key: flags[key] for key in ("start", "separator", "compare", "no_positions")}
     names.update(options.settings(flags))

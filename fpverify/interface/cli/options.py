@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import fpverify
-from fpverify import files, limits
+from fpverify import limits
 from fpverify.interface.cli import terminal
 from fpverify.trusted.arithmetic.formats import CHOICES, NOT_HARDWARE, PRESETS, SETTINGS, for_other
 
@@ -25,6 +25,7 @@ _HELP = {
     "block": "How many positions the online softmax takes at a time.",
     "like": f"Replace the model's settings by a preset: {', '.join(PRESETS)}.",
     **{name: f"{', '.join(choices)}." for name, choices in CHOICES.items()},
+    "masked": "nan, zero: what a head gives if all its scores are -inf.",
 }
 
 
@@ -106,7 +107,7 @@ def write_report(result: Any, path: str | None, clock: "Clock | None" = None) ->
     """The page shows this very command line. With a clock, its pictures get what time is left."""
     if path is not None:
         command = shlex.join(["fpverify", *click.get_current_context().obj])
-        with terminal.progress() as progress:
+        with terminal.output(), terminal.progress() as progress:
             resources: Resources = clock.left(progress) if clock else {"progress": progress}
             fpverify.write_report(result, path, command=command, **resources)
 
@@ -128,12 +129,9 @@ class Clock:
     def read(self, source: str) -> "fpverify.Decoder":
         """A model file or an example, within the limits."""
         from fpverify.interface.api import resource_limits
-        from fpverify.interface.decoder import read_decoder
-        from fpverify.runtime.checking import read_within
+        from fpverify.interface.inputs import read_source
 
-        decoder = read_within(resource_limits(self.left(None)), read_decoder, source)
-        files.note_input(*decoder._model.weight_files)
-        return decoder
+        return read_source(source, resource_limits(self.left(None)))
 
     def load(self, source: str, settings: dict[str, str]) -> "fpverify.Decoder":
         return self.read(source).with_arithmetic(**settings)
@@ -146,7 +144,10 @@ smtlib = click.option(
     "--smtlib", metavar="FILE", help="Export the query as SMT-LIB; to a FOLDER/, one file each."
 )
 any_kernel = click.option(
-    "--any-kernel", is_flag=True, help="Prove a bounded claim for every order of summation and every softmax."
+    "--any-kernel/--no-any-kernel",
+    default=None,
+    help="Ask about every order of summation and every softmax, or about the stated ones alone.  "
+    "[default: any kernel, for an imported model or with --like]",
 )
 proof = click.option("--proof", metavar="DIR", help="Write a proof that a stock Z3 checks.")
 
@@ -168,7 +169,11 @@ def question(command: F) -> F:
         proof,
         smtlib,
         report,
-        click.option("--replay", metavar="torch", help="Run the witness in PyTorch too."),
+        click.option(
+            "--replay",
+            metavar="torch|none",
+            help="Run the witness in PyTorch too.  [default: if the model's checkpoint is in a local folder]",
+        ),
         click.option(
             "--counterexample", metavar="FILE", help="If weights are ranges, save a decoder that fails."
         ),

@@ -1,5 +1,6 @@
 """The commands that end in a verdict."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -27,51 +28,68 @@ def smtlib_file(flags: options.Flags) -> str | None:
 def export(verdict: "Verdict", flags: options.Flags, clock: options.Clock) -> None:
     if flags["smtlib"] is not None:
         try:
-            with terminal.progress() as progress:
+            with terminal.output(), terminal.progress() as progress:
                 fpverify.export_smtlib(verdict, flags["smtlib"], **clock.left(progress))
         except LimitError as error:
-            terminal.warn(f"{printable(flags['smtlib'])} was not written: {error}")
+            terminal.warn(terminal.not_written(flags["smtlib"], error))
 
 
-def explain_missing_proof(verdict: "Verdict", flags: options.Flags) -> None:
+def require_proof(verdict: "Verdict", flags: options.Flags) -> None:
     if flags["proof"] is not None and verdict.carried_reason is not None:
-        terminal.warn(f"{printable(flags['proof'])} was not written: {printable(verdict.carried_reason)}")
+        from fpverify.runtime.carrying import proof_in
+
+        message = terminal.not_written(flags["proof"], verdict.carried_reason)
+        if (earlier := proof_in(flags["proof"])) is not None:
+            message += printable(f". It still holds an earlier proof, of this: {earlier}")
+        terminal.fail(message, terminal.Exit.UNKNOWN)
+
+
+def _save_evidence(verdict: "Verdict", flags: options.Flags) -> None:
+    from fpverify.forms.certificate import has_certificate
+
+    with terminal.output():
+        if flags["certificate"] is not None and has_certificate(verdict):
+            verdict.save(flags["certificate"])
+        elif flags["certificate"] is not None:
+            terminal.warn(terminal.not_written(flags["certificate"], "the verdict is unknown"))
+    with terminal.output():
+        if flags["counterexample"] is not None and "model" in verdict.details:
+            files.write_json(flags["counterexample"], verdict.details["model"], "a model")
+        elif flags["counterexample"] is not None:
+            terminal.warn(
+                terminal.not_written(flags["counterexample"], "no decoder within ranges was refuted")
+            )
 
 
 def _answer(flags: options.Flags, question: str, **parameters: Any) -> int:
     """Ask a question about MODEL, print the verdict and write the files that were asked for."""
     clock = options.Clock(flags)
     files.require_all_writable(
-        [flags["certificate"], flags["counterexample"], smtlib_file(flags), flags["report"]]
+        [smtlib_file(flags), flags["report"]], model=flags["counterexample"], certificate=flags["certificate"]
     )
     options.require_report(flags)
     parameters |= {name: flags[name] for name in ("steps", "up_to", "inputs", "engine", "replay", "proof")}
     kept_back = _LATER_STAGES_SHARE if flags["smtlib"] or flags["report"] else 0
-    with terminal.working(flags["as_json"]) as progress:
-        decoder = clock.load(flags["model"], options.settings(flags))
-        if question == "equivalent":
-            parameters["other"] = clock.load(flags["other"] or flags["model"], options.other_settings(flags))
-        verdict: Verdict = getattr(fpverify, question)(
-            decoder, **parameters, **clock.left(progress, kept_back)
-        )
-    terminal.show(verdict, flags["as_json"])
-    explain_missing_proof(verdict, flags)
-    if flags["certificate"] is not None:
-        from fpverify.forms.certificate import has_certificate
 
-        if has_certificate(verdict):
-            verdict.save(flags["certificate"])
-        else:
-            terminal.warn(f"the verdict is unknown, so {printable(flags['certificate'])} was not written")
-    if flags["counterexample"] is not None:
-        if "model" in verdict.details:
-            files.write_json(flags["counterexample"], verdict.details["model"])
-        else:
-            terminal.warn(
-                f"no decoder within ranges was refuted, so {printable(flags['counterexample'])} was not written"
+    def work() -> "Verdict":
+        with terminal.working(flags["as_json"]) as progress:
+            decoder = clock.load(flags["model"], options.settings(flags))
+            if question == "equivalent":
+                parameters["other"] = clock.load(
+                    flags["other"] or flags["model"], options.other_settings(flags)
+                )
+            verdict: Verdict = getattr(fpverify, question)(
+                decoder, **parameters, **clock.left(progress, kept_back)
             )
-    export(verdict, flags, clock)
-    options.write_report(verdict, flags["report"], clock)
+            return verdict
+
+    verdict, was_interrupted = terminal.result_of(work)
+    terminal.show(verdict, flags["as_json"])
+    _save_evidence(verdict, flags)
+    require_proof(verdict, flags)
+    if not was_interrupted:
+        export(verdict, flags, clock)
+        options.write_report(verdict, flags["report"], clock)
     return terminal.Exit[verdict.verdict.upper()]
 
 
@@ -135,7 +153,7 @@ def read_language(flags: options.Flags) -> dict[str, Any]:
     if flags["dfa_file"] is not None:
         return {"dfa": flags["dfa_file"]}
     if flags["words_file"] is not None:
-        return {"words": [line for line in files.read_text(flags["words_file"]).splitlines() if line.strip()]}
+        return {"words": Path(flags["words_file"])}
     return {"regex": flags["regex"]} if flags["words"] is None else {"words": split_list(flags["words"])}
 
 

@@ -39,15 +39,17 @@ def build(alphabet: str, output: str, construction: str, certificate: str | None
     is chosen.
     """
     clock, language = options.Clock(flags), read_language(flags)
-    files.require_all_writable([output, certificate])
+    files.require_all_writable(model=output, certificate=certificate)
     with terminal.working(flags["as_json"]) as progress:
         settings = options.settings(flags)
         built = fpverify.build(
             alphabet, **language, construction=construction, arithmetic=settings, **clock.left(progress)
         )
-    built.decoder.save(output)
+    with terminal.output():
+        built.decoder.save(output)
     if certificate is not None:
-        built.verdict.save(certificate)
+        with terminal.output():
+            built.verdict.save(certificate)
     terminal.show(built, flags["as_json"])
 
 
@@ -56,7 +58,7 @@ def _show_table(report: "Report") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from fpverify.forms.restrictions import qualified
+    from fpverify.forms.restrictions import labelled
 
     console = Console(width=None if sys.stdout.isatty() else 200, highlight=False)
     columns = ("", "suite", "claim", "answer", "method", "seconds")
@@ -73,7 +75,7 @@ def _show_table(report: "Report") -> None:
         cells = (
             claim.suite,
             claim.name,
-            qualified(claim.answer, claim._claim),
+            labelled(claim.answer, claim._claim, claim.result),
             method,
             f"{claim.seconds:.1f}",
         )
@@ -117,21 +119,24 @@ def prove(
     """
     files.require_all_writable([junit, flags["report"]])
     options.require_report(flags)
-    with terminal.working(as_json) as progress:
-        report = fpverify.prove(
-            paths,
-            jobs=jobs,
-            certificates=None if no_certificates else certificates,
-            progress=progress,
-            scheduler=flags["scheduler"],
-        )
-    if junit is not None:
-        files.write_text(junit, report.to_junit())
+
+    def work() -> "Report":
+        with terminal.working(as_json) as progress:
+            folder = None if no_certificates else certificates
+            return fpverify.prove(
+                paths, jobs=jobs, certificates=folder, progress=progress, scheduler=flags["scheduler"]
+            )
+
+    report, was_interrupted = terminal.result_of(work)
     if as_json:
         terminal.show(report, as_json)
     else:
         _show_table(report)
-    options.write_report(report, flags["report"])
+    if junit is not None:
+        with terminal.output():
+            files.write_text(junit, report.to_junit())
+    if not was_interrupted:
+        options.write_report(report, flags["report"])
     return (
         terminal.Exit.INTERNAL
         if any(claim.answer == "internal error" for claim in report.claims)

@@ -73,8 +73,12 @@ def sweep(question: str, models: tuple[str, ...], **flags: Any) -> int:
         for name in (*AXES, "inputs", "any_kernel", "other", "csv", "jobs", "scheduler", "timeout", "memory")
     }
     passed |= _language(flags) | {"cache": None if flags["no_cache"] else flags["cache"]}
-    with terminal.progress() as progress:
-        result = fpverify.sweep(question, models, **passed, progress=progress)
+
+    def work() -> "fpverify.Sweep":
+        with terminal.working(flags["as_json"]) as progress:
+            return fpverify.sweep(question, models, **passed, progress=progress)
+
+    result, was_interrupted = terminal.result_of(work)
     terminal.show(result, flags["as_json"])
     if flags["smallest"] and not flags["as_json"]:
         terminal.echo(result._smallest_text())
@@ -83,10 +87,17 @@ def sweep(question: str, models: tuple[str, ...], **flags: Any) -> int:
             terminal.warn(
                 printable(f"{', '.join(cell.settings.values())}: {answer.verdict}: {answer.result['reason']}")
             )
+    if flags["csv"] is not None:
+        with terminal.output():
+            files.write_text(flags["csv"], result.to_csv())  # on the way, a failure was only a warning
+    if was_interrupted:
+        return terminal.Exit.INTERRUPTED
     if flags["latex"] is not None:
-        files.write_text(flags["latex"], result.to_latex())
+        with terminal.output():
+            files.write_text(flags["latex"], result.to_latex())
     if flags["plot"] is not None:
-        fpverify.plot_sweep(result, flags["plot"])
+        with terminal.output():
+            fpverify.plot_sweep(result, flags["plot"])
     options.write_report(result, flags["report"])
     verdicts = {row["verdict"] for row in result.rows}
     return terminal.Exit.INTERNAL if "error" in verdicts else terminal.Exit.UNKNOWN * ("unknown" in verdicts)

@@ -7,14 +7,17 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TextIO
+from typing import Any, Protocol, TextIO, TypeVar
 
 import click
 
-from fpverify.errors import LimitError
+from fpverify.errors import InputError, Interrupted, LimitError, printable
+from fpverify.files import why_unwritable
 
-CLOSED = "fpverify.closed"
-"""In the context's `meta` once standard output has no reader."""
+T = TypeVar("T")
+
+FAILURE = "fpverify.failure"
+"""In the context's `meta`, the exit code once an output has failed. The command goes on with its other outputs."""
 
 _COLOURS = {"Proved": "green", "Refuted": "red", "Unknown": "yellow"}
 
@@ -38,13 +41,48 @@ def silence(stream: TextIO) -> None:
 
 
 def echo(text: str, err: bool = False, nl: bool = True) -> None:
-    """If the reader has gone, the command goes on, since it may still have files to write."""
+    """If the reader has gone or the disk is full, the command goes on, since it may still have files to write."""
     try:
         click.echo(text, err=err, nl=nl)
-    except BrokenPipeError:
+    except OSError as error:
         silence(sys.stderr if err else sys.stdout)
-        if not err:
-            click.get_current_context().meta[CLOSED] = True
+        if not err and isinstance(error, BrokenPipeError):
+            click.get_current_context().meta[FAILURE] = Exit.BROKEN_PIPE
+        elif not err:
+            fail(f"cannot write to standard output: {why_unwritable(error)}", Exit.BAD_INPUT)
+
+
+def fail(message: str, code: Exit) -> None:
+    """For an output that was asked for and is not there."""
+    echo(f"error: {message}", err=True)
+    click.get_current_context().meta.setdefault(FAILURE, code)
+
+
+@contextlib.contextmanager
+def output() -> Iterator[None]:
+    """Around the writing of one file, so that its failure does not cost the others."""
+    try:
+        yield
+    except InputError as error:
+        fail(str(error), Exit.BAD_INPUT)
+
+
+def not_written(path: str, reason: object) -> str:
+    """An older file of that name must not be taken for the new one."""
+    is_stale = os.path.isfile(path) and os.path.getsize(path)
+    return printable(
+        f"{path} was not written{', and is as an earlier command left it' * bool(is_stale)}: {reason}"
+    )
+
+
+def result_of(work: Callable[[], T]) -> tuple[T, bool]:
+    """Also whether it was interrupted. If so, this is what it had by then, and the exit code will say so."""
+    try:
+        return work(), False
+    except Interrupted as stop:
+        echo("interrupted", err=True)
+        click.get_current_context().meta[FAILURE] = Exit.INTERRUPTED
+        return stop.result, True
 
 
 def show(result: Result, as_json: bool) -> None:

@@ -7,7 +7,7 @@ import click
 import fpverify
 from fpverify import files, limits
 from fpverify.interface.cli import options, terminal
-from fpverify.interface.cli.questions import explain_missing_proof, export, smtlib_file
+from fpverify.interface.cli.questions import export, require_proof, smtlib_file
 
 
 @click.command()
@@ -35,11 +35,16 @@ def check(certificate: str, **flags: Any) -> int:
     """Re-check a saved verdict. Exits 0 if the certificate is valid, and 1 if not."""
     clock = options.Clock(flags)
     files.require_all_writable([smtlib_file(flags)])
-    with terminal.working(flags["as_json"]) as progress:
-        result = fpverify.check(certificate, proof=flags["proof"], **clock.left(progress))
+
+    def work() -> "fpverify.Check":
+        with terminal.working(flags["as_json"]) as progress:
+            return fpverify.check(certificate, proof=flags["proof"], **clock.left(progress))
+
+    result, was_interrupted = terminal.result_of(work)
     terminal.show(result, flags["as_json"])
     if result.verdict is not None:
-        explain_missing_proof(result.verdict, flags)
+        require_proof(result.verdict, flags)
+    if result.verdict is not None and not was_interrupted:
         export(result.verdict, flags, clock)
     return int(not result.valid)
 

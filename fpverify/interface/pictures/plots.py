@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, TypeGuard, Unpack
 
 from fpverify import extras, files, limits
 from fpverify.errors import InputError, LimitError, printable, quote
+from fpverify.forms.asked import announced
 from fpverify.forms.restrictions import qualified
-from fpverify.forms.strays import announced
 from fpverify.forms.verdict import Verdict
 from fpverify.interface import api
-from fpverify.interface.api import Resources, Source, WordLike
+from fpverify.interface.api import Resources
+from fpverify.interface.inputs import DfaLike, Source, WordLike, Words, model_of, read_word, recognition
 from fpverify.interface.pictures import series
 from fpverify.interface.pictures.dot import as_dot
 from fpverify.interface.sweeps.results import Sweep
@@ -56,7 +57,7 @@ def _named(models: Source | Mapping[str, Source]) -> dict[str, Model]:
     sources = models if isinstance(models, Mapping) else {"": models}
     if not sources:
         raise InputError("there is no model to draw")
-    return {name: api.model_of(source) for name, source in sources.items()}
+    return {name: model_of(source) for name, source in sources.items()}
 
 
 def _along(
@@ -64,7 +65,7 @@ def _along(
 ) -> tuple[dict[str, series.Series], str]:
     allowed, found = api.resource_limits(resources), {}
     for name, model in models.items():
-        api.require_room(model, read := api.read_word(word, model), 1)
+        api.require_room(model, read := read_word(word, model), 1)
         found[name] = call(series.along, model, read, limits=allowed, progress=resources.get("progress"))
     return found, str(read)
 
@@ -91,7 +92,7 @@ def _members(family: str, model: Model, up_to: int) -> list[Word]:
     longest = up_to if room is None else min(up_to, room - 1)
 
     def member(k: int) -> Word:
-        return api.read_word(_POWER_OF_K.sub(lambda found: found["quoted"] or f"^{k} ", family), model)
+        return read_word(_POWER_OF_K.sub(lambda found: found["quoted"] or f"^{k} ", family), model)
 
     end = bisect.bisect_right(range(min(longest, _MOST_K) + 1), longest, key=lambda k: member(k).length)
     return [member(k) for k in sorted({(end - 1) * i // _MEMBERS for i in range(_MEMBERS + 1)}) if end]
@@ -171,8 +172,8 @@ def plot_dfa(
     path: files.PathLike | None = None,
     *,
     regex: str | None = None,
-    words: Sequence[WordLike] | None = None,
-    dfa: api.DfaLike | None = None,
+    words: Words | None = None,
+    dfa: DfaLike | None = None,
     formula: str | None = None,
     **options: Unpack[api.Options],
 ) -> "Figure | None":
@@ -180,7 +181,7 @@ def plot_dfa(
     kind, named = require_drawable(path, (*_KINDS, "dot")), {}
     allowed = api.resource_limits(options, api.Options)
     if (regex, words, dfa, formula) != (None, None, None, None):
-        claim = announced(api.recognition(api.model_of(model), regex, words, dfa, formula))
+        claim = announced(recognition(model_of(model), allowed, regex, words, dfa, formula))
         if not claim.is_regular:
             raise InputError("the formula has no finite automaton to draw")
         named["the target"] = call(jobs.target, claim, limits=allowed)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from fpverify import limits
 from fpverify.errors import LimitError
+from fpverify.forms.asked import has_any_kernel_form
 from fpverify.forms.restrictions import qualified
 from fpverify.forms.wording import output_text
 from fpverify.interface.pictures import charts, drawing, series
@@ -21,6 +22,7 @@ from fpverify.runtime import jobs
 from fpverify.runtime.asking import ask
 from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.search.engines import lattice
+from fpverify.trusted.arithmetic.formats import PRESETS, Arithmetic
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import LANGUAGE
 from fpverify.trusted.languages.dfa import Dfa
@@ -59,7 +61,13 @@ class Section:
 
 
 def command_for(claim: Claim, model: str, other: str | None = None, engine: str = "auto") -> str:
-    flags: dict[str, Any] = claim.model.arithmetic.named() | claim.parameters() | {"engine": engine}
+    arithmetic, is_pytorch = claim.model.arithmetic, claim.model.pytorch is not None
+    presets = (
+        {"like": name} for name, own in PRESETS.items() if is_pytorch and Arithmetic.parse(own) == arithmetic
+    )
+    flags: dict[str, Any] = next(presets, arithmetic.named()) | claim.parameters() | {"engine": engine}
+    if is_pytorch and has_any_kernel_form(claim) and not claim.any_kernel:
+        flags["no_any_kernel"] = True
     if claim.other is not None:
         flags |= {f"other_{name}": value for name, value in claim.other.arithmetic.to_json().items()}
     if claim.words is not None:

@@ -10,12 +10,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fpverify import files, limits
-from fpverify.errors import InputError, printable, quote
-from fpverify.forms.strays import announced
-from fpverify.interface.api import read_dfa, read_word, recognition
+from fpverify.errors import InputError, LimitError, printable, quote
+from fpverify.forms.asked import announced, with_kernels
 from fpverify.interface.building import Order
 from fpverify.interface.decoder import Decoder, example_path, examples
+from fpverify.interface.inputs import decoder_of, origin_of, read_dfa, read_word, recognition
 from fpverify.runtime.checking import first_fault
+from fpverify.runtime.replaying import Origin
 from fpverify.runtime.supervisor import Limits
 from fpverify.search.engines.planning import require_engine
 from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
@@ -33,6 +34,7 @@ class _Build(Record):
     alphabet: Any
     regex: str | None = None
     words: list[str] | None = None
+    formula: str | None = None
     construction: str = "auto"
 
 
@@ -51,7 +53,7 @@ class Entry(Settings):
     words: list[str] | None = None
     dfa: Any = None
     formula: str | None = None
-    any_kernel: bool = False
+    any_kernel: bool | None = None
     steps: Any = 1
     up_to: int | None = None
     inputs: str | None = None
@@ -68,6 +70,7 @@ class Entry(Settings):
     other_products: str | None = None
     other_division: str | None = None
     other_block: int | None = None
+    other_masked: str | None = None
     other_like: str | None = None
 
     def settings(self, prefix: str = "") -> dict[str, str]:
@@ -100,6 +103,7 @@ class Task:
     other: Model | None
     dfa: dict[str, Any] | None
     limits: Limits
+    origins: tuple[Origin | None, ...]
 
     @property
     def stand_in(self) -> Model:
@@ -119,9 +123,9 @@ class Task:
             if isinstance(self.source, Order) and not entry.model_fields_set & set(TARGETS):
                 claim = self.source.language.but(model=model)
             else:
-                claim = recognition(model, entry.regex, entry.words, self.dfa, entry.formula)
-        claim = claim.but(any_kernel=entry.any_kernel)
-        return claim.but(steps=parse_steps(entry.steps), up_to=entry.up_to, inputs=entry.inputs).validated()
+                claim = recognition(model, self.limits, entry.regex, entry.words, self.dfa, entry.formula)
+        claim = claim.but(steps=parse_steps(entry.steps), up_to=entry.up_to, inputs=entry.inputs)
+        return with_kernels(claim, entry.any_kernel)
 
 
 def _task(path: Path, raw: dict[str, Any]) -> Task:
@@ -140,14 +144,16 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
     def beside(name: str) -> Path:
         return path.parent / name.replace("\\", "/")
 
+    allowed, decoders = Limits.parse(entry.timeout, entry.memory), list[Decoder]()
+
     def load(key: str, name: str, settings: dict[str, str]) -> Model:
         file = beside(name)
         try:
-            return Decoder.load(
-                example_path(name) if name in examples() and not os.path.isfile(file) else file, **settings
-            )._model
+            source = example_path(name) if name in examples() and not os.path.isfile(file) else file
+            decoders.append(decoder_of(source, settings, allowed))
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
+        return decoders[-1]._model
 
     source: Model | Order
     if order := entry.build:
@@ -158,7 +164,13 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
                 else validate(list[str], order.alphabet, "alphabet")
             )
             source = Order.of(
-                alphabet, order.construction, entry.settings(), regex=order.regex, words=order.words
+                alphabet,
+                order.construction,
+                entry.settings(),
+                allowed,
+                regex=order.regex,
+                words=order.words,
+                formula=order.formula,
             )
         except InputError as error:
             raise InputError(f"build: {error}") from None
@@ -166,14 +178,11 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
         source = load("model", entry.model or "", entry.settings())
     other = None if entry.other is None else load("other", entry.other, entry.other_settings())
     dfa = beside(entry.dfa) if isinstance(entry.dfa, str) else entry.dfa
-    task = Task(
-        path,
-        entry,
-        source,
-        other,
-        None if dfa is None else asdict(read_dfa(dfa)),
-        Limits.parse(entry.timeout, entry.memory),
-    )
+    dfa = None if dfa is None else asdict(read_dfa(dfa, allowed))
+    origins = [None] * isinstance(source, Order) + [origin_of(decoder) for decoder in decoders]
+    if entry.question == "equivalent" and other is None:
+        origins *= 2
+    task = Task(path, entry, source, other, dfa, allowed, tuple(origins))
     require_engine(entry.engine)
     model = task.stand_in
     if entry.question != "run":
@@ -242,6 +251,10 @@ def read_suite(path: Path) -> list[Task]:
                 raise InputError("name is that of an earlier claim; each name may appear once")
         except InputError as error:
             raise _fault(path, number, raw.get("name"), str(error)) from None
+        except LimitError as error:
+            raise LimitError(
+                str(_fault(path, number, raw.get("name"), f"{error} while its files were read"))
+            ) from None
     _require_words(path, list(tasks.values()))
     return list(tasks.values())
 

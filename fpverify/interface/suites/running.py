@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from fpverify import files
-from fpverify.errors import EvidenceError, InputError, InternalError, LimitError, quote
-from fpverify.forms.certificate import load_certificate, statement
+from fpverify.errors import EvidenceError, InputError, InternalError, Interrupted, LimitError, quote
+from fpverify.forms.certificate import digest, load_certificate
 from fpverify.forms.verdict import Verdict
-from fpverify.interface.api import read_word, simulate
+from fpverify.interface.api import simulate
 from fpverify.interface.building import Order
+from fpverify.interface.inputs import read_word
 from fpverify.interface.suites.file import Task, find_suites, read_suite
 from fpverify.interface.suites.results import Outcome, Report
 from fpverify.limits import DEFAULT_CACHE
@@ -24,6 +25,7 @@ from fpverify.runtime.asking import ask
 from fpverify.runtime.carrying import carried_for
 from fpverify.runtime.checking import checked
 from fpverify.runtime.pools import Slot, require_pool, side_by_side
+from fpverify.runtime.replaying import at_hand, leaving_time, replayed
 from fpverify.runtime.supervisor import Limits
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Evidence
@@ -56,7 +58,7 @@ def _path(task: Task, folder: Path) -> Path:
     """Where the task's certificate is kept. The name is not trusted."""
     entry = task.entry
     about = entry.model_dump(exclude={"name", "expect", "shows", "timeout", "memory"}) | {"dfa": task.dfa}
-    identity = about if isinstance(task.source, Order) else [statement(task.claim(task.source)), entry.engine]
+    identity = about if isinstance(task.source, Order) else [digest(task.claim(task.source)), entry.engine]
     return folder / f"{hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:32]}.json"
 
 
@@ -80,7 +82,7 @@ def _rechecked(saved: Saved, claim: Claim, limits: Limits) -> Verdict | None:
     asked = stated.but(dfa=None) if claim.question.finds_language else stated
     asked = asked.but(bound=None) if claim.bound is None and verdict == "proved" else asked
     with contextlib.suppress(InputError, EvidenceError, LimitError):
-        if statement(asked) == statement(claim):
+        if digest(asked) == digest(claim):
             return checked(*saved, limits)
     return None
 
@@ -112,12 +114,13 @@ def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict 
             answer, result, text = "accepted" if run.accepted else "rejected", run.to_json(), str(run)
         else:
             claim = task.claim(model)
+            origins = at_hand(claim, task.origins)
             verdict = _rechecked(saved, claim, limits) if saved else None
             if verdict is None or _surprise(task, verdict.verdict, verdict.to_json()):
-                verdict = ask(claim, entry.engine, limits, workers=slot.workers)
+                verdict = ask(claim, entry.engine, leaving_time(limits, origins), workers=slot.workers)
             else:
                 reused = True
-            verdict = carried_for(entry.engine, verdict, limits)
+            verdict = carried_for(entry.engine, replayed(verdict, origins, limits, None), limits)
             answer, result, text = verdict.verdict, verdict.to_json(), str(verdict)
     except LimitError as error:
         answer, text = "unknown", str(error)
@@ -152,22 +155,32 @@ def prove(
         for path in find_suites([paths] if isinstance(paths, str | os.PathLike) else paths)
     }
     tasks = [task for some in suites.values() for task in some]
-    folder, outcomes = None if certificates is None else Path(certificates), {}
+    folder, outcomes = None if certificates is None else Path(certificates), dict[int, Outcome]()
     pieces = enumerate(functools.partial(_run, task, _load(task, folder)) for task in tasks)
-    with contextlib.closing(side_by_side(pieces, jobs, scheduler)) as finishing:
-        for number, found in finishing:
-            if isinstance(found, Exception):
-                found = (
-                    _outcome(tasks[number], "internal error", f"{type(found).__name__}: {found}", {}),
-                    None,
-                )
-            outcomes[number] = found[0]
-            _keep(tasks[number], folder, found[1])
-            if progress:
-                progress(f"{len(outcomes)} of {len(tasks)} claims")
     empty = [
         Outcome(str(path), "(the suite)", "claims", "empty", "the suite has no claims")
         for path, some in suites.items()
         if not some
     ]
-    return Report((*(outcomes[number] for number in range(len(tasks))), *empty))
+
+    def report() -> Report:
+        found = (
+            outcomes.get(number) or _outcome(task, "unfinished", "", {}) for number, task in enumerate(tasks)
+        )
+        return Report((*found, *empty))
+
+    try:
+        with contextlib.closing(side_by_side(pieces, jobs, scheduler)) as finishing:
+            for number, found in finishing:
+                if isinstance(found, Exception):
+                    found = (
+                        _outcome(tasks[number], "internal error", f"{type(found).__name__}: {found}", {}),
+                        None,
+                    )
+                outcomes[number] = found[0]
+                _keep(tasks[number], folder, found[1])
+                if progress:
+                    progress(f"{len(outcomes)} of {len(tasks)} claims")
+    except KeyboardInterrupt:
+        raise Interrupted(report()) from None
+    return report()

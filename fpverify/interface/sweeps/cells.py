@@ -12,13 +12,15 @@ from typing import Any
 
 from fpverify import limits
 from fpverify.errors import InputError, printable, quote, suggest
-from fpverify.forms.strays import announced
-from fpverify.interface.api import Source, recognition, settings_in
-from fpverify.interface.decoder import Decoder, read
+from fpverify.forms.asked import announced, with_kernels
+from fpverify.interface.api import settings_in
+from fpverify.interface.decoder import Decoder
+from fpverify.interface.inputs import Source, origin_of, read_source, recognition
 from fpverify.runtime.checking import first_fault
+from fpverify.runtime.replaying import Origin
 from fpverify.runtime.supervisor import Limits
 from fpverify.search.engines.planning import require_engine
-from fpverify.trusted.arithmetic.formats import SETTINGS, Arithmetic, for_other, overridden
+from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import named
 from fpverify.trusted.model.decoder import Model
@@ -66,24 +68,21 @@ def _number(settings: Mapping[str, str], name: str) -> int | None:
     return int(settings[name]) if name in settings else None
 
 
-def _under(model: Model, overrides: Mapping[str, str]) -> Model:
-    return model.under(Arithmetic.parse(overridden(model.arithmetic.named(), overrides)))
-
-
-def _claim(asked: Claim, other: Model | None, settings: Mapping[str, str]) -> Claim:
+def _claim(asked: Claim, other: Model | None, settings: Mapping[str, str], any_kernel: bool | None) -> Claim:
     own, others = settings_in(settings), settings_in(settings, "other_")
     if asked.question.has_other:
-        asked = asked.but(other=_under(other or asked.model, for_other(own, others)))
+        asked = asked.but(other=(other or asked.model).with_settings(for_other(own, others)))
     elif others:
         raise InputError(f"{asked.question.name} has no other model to take other_{next(iter(others))}")
     require_engine(settings.get("engine", "auto"))
-    return asked.but(
-        model=_under(asked.model, own),
+    claim = asked.but(
+        model=asked.model.with_settings(own),
         steps=parse_steps(settings.get("steps", 1)),
         bound=_number(settings, "bound"),
         up_to=_number(settings, "up_to"),
         over=settings.get("over", "reachable" if asked.question.about_scores else None),
-    ).validated()
+    )
+    return with_kernels(claim, any_kernel)
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,9 @@ class Plan:
     """By model."""
     other: Model | None
     other_name: str | None
+    any_kernel: bool | None
+    origins: dict[str, list[Origin | None]]
+    """By model, those of the claim's models."""
 
     def __len__(self) -> int:
         return math.prod(map(len, self.axes.values()))
@@ -105,7 +107,9 @@ class Plan:
     def _cell(self, settings: dict[str, str]) -> Cell:
         try:
             return Cell(
-                settings, _claim(self.asked[settings["model"]], self.other, settings), self.other_name
+                settings,
+                _claim(self.asked[settings["model"]], self.other, settings, self.any_kernel),
+                self.other_name,
             )
         except InputError as error:
             raise InputError(f"{printable(', '.join(settings.values()))}: {error}") from None
@@ -119,10 +123,6 @@ class Plan:
             numbers = {value: _number({name: value}, name) or 0 for value in axes[name]}
             axes[name] = list(dict.fromkeys(end(numbers, key=numbers.__getitem__) for end in (min, max)))
         return iter(dataclasses.replace(self, axes=axes))
-
-
-def _model(source: Source) -> Model:
-    return source._model if isinstance(source, Decoder) else read(source)
 
 
 def _validate(plan: Plan, allowed: Limits) -> None:
@@ -148,11 +148,12 @@ def plan(
     models: Sequence[Source] | Mapping[str, Source],
     settings: Mapping[str, Values | None],
     other: Source | None,
-    shared: Mapping[str, Any],
+    inputs: str | None,
+    any_kernel: bool | None,
     language: Mapping[str, Any],
     allowed: Limits,
 ) -> Plan:
-    """`shared` has fields of a `Claim`, and `language` the arguments of `recognition`."""
+    """`language` has the arguments of `recognition`."""
     kind = named(question)
     for name in settings.keys() - AXES:
         raise TypeError(f"unexpected keyword argument {quote(name)}{suggest(name, AXES)}")
@@ -167,11 +168,13 @@ def plan(
     axes |= {name: listed(name, values) for name in AXES if (values := settings.get(name)) is not None}
     if not 0 < (count := math.prod(map(len, axes.values()))) <= limits.CELLS:
         raise InputError(f"the sweep has {count:,} cells, but it must have from 1 to {limits.CELLS:,}")
-    asked = {
-        name: recognition(_model(source), **language).but(question=kind, **shared)
-        for name, source in models.items()
-    }
+    second = None if other is None else read_source(other, allowed)
+    asked, origins = {}, {}
+    for name, source in models.items():
+        decoder = read_source(source, allowed)
+        asked[name] = recognition(decoder._model, allowed, **language).but(question=kind, inputs=inputs)
+        origins[name] = [origin_of(decoder), *[origin_of(second or decoder)] * kind.has_other]
     other_name = None if other is None else "other" if isinstance(other, Decoder) else os.fspath(other)
-    result = Plan(axes, asked, None if other is None else _model(other), other_name)
+    result = Plan(axes, asked, second._model if second else None, other_name, any_kernel, origins)
     _validate(result, allowed)
     return result

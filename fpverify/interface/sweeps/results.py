@@ -1,12 +1,13 @@
 """What a sweep found: as rows, as a grid, and as the smallest format with a proof."""
 
 import html
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fpverify.errors import printable
-from fpverify.forms.restrictions import qualified, restrictions
+from fpverify.forms.restrictions import labelled, qualified, restrictions
 from fpverify.forms.verdict import Family
 from fpverify.interface.sweeps import tables
 from fpverify.interface.sweeps.cells import Cell
@@ -17,6 +18,8 @@ from fpverify.trusted.model.words import Word
 
 _RESULTS = ("verdict", "bound", "method", "witness", "reason", "seconds")
 _HORIZON = ("checked_up_to", "shortest")
+_STATED_ORDER = ("stated_order_holds", "stated_order_up_to")
+_UNFINISHED = {"verdict": "unfinished", "reason": "the sweep has not got to the end of this cell"}
 
 
 class Answer(NamedTuple):
@@ -62,7 +65,7 @@ def _witness_text(cell: Cell, result: dict[str, Any]) -> str:
 
 
 def _label(cell: Cell, answer: Answer) -> str:
-    label = qualified(answer.verdict, cell.claim)
+    label = labelled(answer.verdict, cell.claim, answer.result)
     if cell.claim.question.has_target and (reach := answer.result.get("checked_up_to")) is not None:
         return f"{label}, horizon {'=' if answer.result.get('shortest') else '>='} {reach:,}"
     if cell.claim.bound is not None:
@@ -71,6 +74,24 @@ def _label(cell: Cell, answer: Answer) -> str:
         return label
     bound, relation = answer.result["bound"], "=" if answer.result["least"] else "<="
     return f"{label}, L {relation} {bound:,}" if bound < 10**7 else f"{label}, L < 1e{len(str(bound))}"
+
+
+def _row(cell: Cell, answer: Answer) -> dict[str, Any]:
+    claim, result = cell.claim, answer.result
+    return {
+        **claim.model.arithmetic.to_json(),
+        **cell.settings,
+        **{key: result.get(key) for key in ("verdict", "method", "reason", *_HORIZON, *_STATED_ORDER)},
+        "up_to": claim.up_to,
+        "bound": result.get("bound", claim.bound),
+        "inputs": claim.inputs,
+        "ranges": claim.model.has_ranges,
+        "any_kernel": claim.any_kernel,
+        "restrictions": "; ".join(restrictions(claim)) or None,
+        "fails_in_pytorch": result.get("replay", {}).get("fails"),
+        "witness": _witness_text(cell, result) or None,
+        "seconds": round(answer.seconds, 2),
+    }
 
 
 @dataclass(frozen=True)
@@ -90,29 +111,28 @@ class Sweep:
     def _columns(self) -> list[str]:
         used = (name for cell, _ in self._finished() for name in cell.claim.model.arithmetic.to_json())
         given = (name for name in self._axes if name != "bound")
-        return list(
-            dict.fromkeys(
-                ["model", *used, *given, "up_to", *_RESULTS, "inputs", "ranges", *_HORIZON, "any_kernel"]
-            )
-        )
+        narrowing = [
+            "inputs",
+            "ranges",
+            *_HORIZON,
+            "any_kernel",
+            *_STATED_ORDER,
+            "restrictions",
+            "fails_in_pytorch",
+        ]
+        return list(dict.fromkeys(["model", *used, *given, "up_to", *_RESULTS, *narrowing]))
+
+    def _settings(self) -> Iterator[dict[str, str]]:
+        """Of every cell, finished or not."""
+        return (dict(zip(self._axes, values)) for values in itertools.product(*self._axes.values()))
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         """One for each cell, in order."""
         blank = dict.fromkeys(self._columns())
         return [
-            blank
-            | cell.claim.model.arithmetic.to_json()
-            | cell.settings
-            | {key: answer.result.get(key) for key in ("verdict", "method", "reason", *_HORIZON)}
-            | {"up_to": cell.claim.up_to, "bound": answer.result.get("bound", cell.claim.bound)}
-            | {
-                "inputs": cell.claim.inputs,
-                "ranges": cell.claim.model.has_ranges,
-                "any_kernel": cell.claim.any_kernel,
-            }
-            | {"witness": _witness_text(cell, answer.result) or None, "seconds": round(answer.seconds, 2)}
-            for cell, answer in self._finished()
+            blank | (_row(*self._done[number]) if number in self._done else settings | _UNFINISHED)
+            for number, settings in enumerate(self._settings())
         ]
 
     def _smallest(self) -> Iterator[tuple[dict[str, str], Claim, str | None, list[str]]]:
@@ -126,6 +146,8 @@ class Sweep:
                 (cell.claim, answer.verdict)
             )
         for key, cells in groups.items():
+            if len(cells) < len(self._axes.get("format", cells)):
+                continue  # the sweep was interrupted, and a smaller format may be missing
             found = [(claim.model.arithmetic.format, verdict) for claim, verdict in cells]
             best = next((target for target, verdict in found if verdict == "proved"), None)
             undecided = [
@@ -162,9 +184,11 @@ class Sweep:
         *down, across = varying if len(varying) > 1 else [*(varying or ["model"]), ""]
         narrowed = {text: None for cell, _ in finished for text in restrictions(cell.claim)}
         grid = Grid(down, across, self._axes.get(across, ["verdict"]), {}, list(narrowed))
-        for cell, answer in finished:
-            row = grid.rows.setdefault(tuple(cell.settings[name] for name in down), {})
-            row[cell.settings.get(across, "verdict")] = answer.verdict, _label(cell, answer)
+        for number, settings in enumerate(self._settings()):
+            row = grid.rows.setdefault(tuple(settings[name] for name in down), {})
+            done = self._done.get(number)
+            entry = ("unknown", "unfinished") if done is None else (done[1].verdict, _label(*done))
+            row[settings.get(across, "verdict")] = entry
         return grid
 
     def _table(self) -> list[list[str]]:
@@ -173,10 +197,9 @@ class Sweep:
         return [[printable(text) for text in line] for line in ([*grid.down, *grid.columns], *body)]
 
     def to_json(self) -> dict[str, Any]:
-        cells = [
-            row | {"resumed": answer.resumed, "result": answer.result}
-            for row, (_, answer) in zip(self.rows, self._finished())
-        ]
+        cells = [row | {"resumed": False, "result": _UNFINISHED} for row in self.rows]
+        for number, (_, answer) in self._done.items():
+            cells[number] |= {"resumed": answer.resumed, "result": answer.result}
         return {"question": self.question, "cells": cells, "smallest": self.smallest()}
 
     def to_csv(self) -> str:
@@ -184,12 +207,10 @@ class Sweep:
 
     def to_latex(self) -> str:
         columns = [name for name in self._varying() or ["model"] if name != "bound"]
-        rows = [
-            row
-            | {"verdict": qualified(answer.verdict, cell.claim)}
-            | {"witness": _witnesses(cell, answer.result) or row["witness"]}
-            for row, (cell, answer) in zip(self.rows, self._finished())
-        ]
+        rows = self.rows
+        for number, (cell, answer) in self._done.items():
+            rows[number]["verdict"] = labelled(answer.verdict, cell.claim, answer.result)
+            rows[number]["witness"] = _witnesses(cell, answer.result) or rows[number]["witness"]
         horizon = ["checked_up_to"] * any(row["checked_up_to"] is not None for row in rows)
         return as_latex([*columns, "verdict", "bound", "method", "witness", *horizon], rows)
 

@@ -3,32 +3,57 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import json
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from fpverify import files, limits
-from fpverify.errors import InputError, InternalError, printable
-from fpverify.forms.certificate import statement
-from fpverify.interface.api import DfaLike, Source, WordLike
-from fpverify.interface.sweeps.cells import Cell, Values, plan
+from fpverify.errors import InputError, InternalError, Interrupted, printable
+from fpverify.forms.verdict import Verdict
+from fpverify.interface.inputs import DfaLike, Source, Words
+from fpverify.interface.sweeps import saved
+from fpverify.interface.sweeps.cells import Cell, Plan, Values, plan
 from fpverify.interface.sweeps.results import Answer, Sweep
-from fpverify.runtime.asking import ask
+from fpverify.runtime.asking import improved
 from fpverify.runtime.carrying import carried_for
-from fpverify.runtime.pools import Piece, Slot, fingerprint, require_pool, side_by_side
+from fpverify.runtime.checking import with_models
+from fpverify.runtime.jobs import without_models
+from fpverify.runtime.pools import Piece, Slot, require_pool, side_by_side
+from fpverify.runtime.replaying import at_hand, replayed
+from fpverify.runtime.standing import Standing
 from fpverify.runtime.supervisor import Limits, Progress
+from fpverify.trusted.arithmetic.formats import PRESETS, Arithmetic
+from fpverify.trusted.claims.ruling import Ruling
 
 _REWRITING_SHARE = 20
+"""A large table is rewritten so seldom that this takes one part in so many of the time."""
+_SMALL_TABLE = 1000
+
+_Finished = tuple[Ruling, saved.Entry, bool]
+"""The verdict without its models, what to keep of it, and whether it was resumed."""
 
 
-def _answer(cell: Cell, allowed: Limits, slot: Slot) -> Answer:
-    began = time.monotonic()
-    allowed = dataclasses.replace(allowed, cancelled=slot.cancelled).started()
-    verdict = carried_for(cell.engine, ask(cell.claim, cell.engine, allowed, workers=slot.workers), allowed)
-    return Answer(verdict.to_json(), str(verdict), time.monotonic() - began)
+def _run(cell: Cell, entry: saved.Entry | None, allowed: Limits, slot: Slot) -> _Finished:
+    """This touches no file, so any machine can do it."""
+    began, standing = time.monotonic(), Standing(cell.claim)
+    allowed = dataclasses.replace(allowed, cancelled=slot.cancelled)
+    if (
+        entry is not None
+        and (found := saved.resumed(cell.claim, entry, started := allowed.started())) is not None
+    ):
+        return without_models(carried_for(cell.engine, found, started)), entry, True
+    started = allowed.started()
+    found = carried_for(cell.engine, improved(standing, cell.engine, started, None, slot.workers), started)
+    return without_models(found), saved.entry_for(standing, found, allowed, time.monotonic() - began), False
+
+
+def _replayed(verdict: Verdict, cell: Cell, cells: Plan) -> Verdict:
+    """In the arithmetic of a preset, a witness is run on the original too. Any other is not what PyTorch does."""
+    presets = [Arithmetic.parse(settings) for settings in PRESETS.values()]
+    if any(model.arithmetic not in presets for model in cell.claim.models):
+        return verdict
+    origins = at_hand(cell.claim, cells.origins[cell.settings["model"]])
+    return replayed(verdict, origins, Limits(limits.DEFAULT_TIMEOUT, limits.DEFAULT_MEMORY), None)
 
 
 def _crashed(error: Exception) -> Answer:
@@ -36,37 +61,13 @@ def _crashed(error: Exception) -> Answer:
     return Answer({"verdict": "error", "reason": reason}, f"Error: {reason}.", 0.0)
 
 
-class _Saved:
-    """One file for each cell, named by its claim and by this very code. An `unknown` also names its limits."""
-
-    def __init__(self, folder: files.PathLike, allowed: Limits) -> None:
-        self._folder, self._limits = Path(folder, "sweeps"), [allowed.timeout, allowed.memory]
-
-    def _path(self, cell: Cell) -> Path:
-        identity = json.dumps([statement(cell.claim), cell.engine, fingerprint()])
-        name = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        return self._folder / name[:2] / f"{name}.json"
-
-    def load(self, cell: Cell) -> Answer | None:
-        with contextlib.suppress(InputError, KeyError, TypeError, ValueError), files.unguarded():
-            data = files.read_json(self._path(cell))
-            answer = Answer(data["result"], str(data["text"]), float(data["seconds"]), resumed=True)
-            if answer.verdict in ("proved", "refuted") or (answer.verdict, data["limits"]) == (
-                "unknown",
-                self._limits,
-            ):
-                return answer
-        return None
-
-    def save(self, cell: Cell, answer: Answer) -> None:
-        try:
-            (path := self._path(cell)).parent.mkdir(parents=True, exist_ok=True)
-            files.write_json(path, answer._asdict() | {"limits": self._limits})
-        except (OSError, InputError):
-            warnings.warn(
-                f"{printable(str(self._folder))} cannot be written, so this sweep cannot be resumed",
-                stacklevel=1,
-            )
+def _write(csv: files.PathLike | None, result: Sweep) -> None:
+    """A table that cannot be written must not cost the answers."""
+    try:
+        if csv is not None:
+            files.write_text(csv, result.to_csv())
+    except InputError as error:
+        warnings.warn(str(error), stacklevel=1)
 
 
 def sweep(
@@ -74,11 +75,11 @@ def sweep(
     models: Source | Sequence[Source] | Mapping[str, Source],
     *,
     regex: str | None = None,
-    words: Sequence[WordLike] | None = None,
+    words: Words | None = None,
     dfa: DfaLike | None = None,
     formula: str | None = None,
     inputs: str | None = None,
-    any_kernel: bool = False,
+    any_kernel: bool | None = None,
     other: Source | None = None,
     csv: files.PathLike | None = None,
     cache: files.PathLike | None = limits.DEFAULT_CACHE,
@@ -98,37 +99,41 @@ def sweep(
     some = models if isinstance(models, Sequence | Mapping) and not isinstance(models, str) else [models]
     with files.guarded():
         language = {"regex": regex, "words": words, "dfa": dfa, "formula": formula}
-        cells = plan(
-            question, some, settings, other, {"inputs": inputs, "any_kernel": any_kernel}, language, allowed
-        )
+        cells = plan(question, some, settings, other, inputs, any_kernel, language, allowed)
         files.require_all_writable(
             [csv], (file for claim in cells.asked.values() for file in claim.weight_files)
         )
-    saved = None if cache is None else _Saved(cache, allowed)
+    kept = None if cache is None else saved.Cache(cache)
     result, running = Sweep(question, cells.axes, {}), dict[int, Cell]()
 
-    def pieces() -> Iterator[Piece[Answer]]:
+    def pieces() -> Iterator[Piece[_Finished]]:
         for number, cell in enumerate(cells):
-            if saved and (found := saved.load(cell)):
-                result._done[number] = cell, found
-            else:
-                running[number] = cell
-                yield number, functools.partial(_answer, cell, allowed)
+            running[number] = cell
+            yield number, functools.partial(_run, cell, kept.load(cell) if kept else None, allowed)
+
+    def note(number: int, finished: _Finished | Exception) -> None:
+        cell = running.pop(number)
+        if isinstance(finished, Exception):
+            result._done[number] = cell, _crashed(finished)
+            return
+        ruling, entry, was_resumed = finished
+        if kept and not was_resumed:
+            kept.save(cell, entry)
+        verdict = _replayed(with_models(ruling, cell.claim), cell, cells)
+        result._done[number] = cell, Answer(verdict.to_json(), str(verdict), entry.seconds, was_resumed)
 
     due = 0.0
-    with contextlib.closing(side_by_side(pieces(), jobs, scheduler)) as finishing:
-        for number, answer in finishing:
-            result._done[number] = (
-                running.pop(number),
-                _crashed(answer) if isinstance(answer, Exception) else answer,
-            )
-            if saved:
-                saved.save(*result._done[number])
-            if csv is not None and (began := time.monotonic()) >= due:
-                files.write_text(csv, result.to_csv())
-                due = began + _REWRITING_SHARE * (time.monotonic() - began) * (len(cells) > 1000)
-            if progress:
-                progress(f"{len(result._done):,} of {len(cells):,} cells")
-    if csv is not None:
-        files.write_text(csv, result.to_csv())
+    try:
+        with contextlib.closing(side_by_side(pieces(), jobs, scheduler)) as finishing:
+            for number, finished in finishing:
+                note(number, finished)
+                if (began := time.monotonic()) >= due:
+                    _write(csv, result)
+                    due = began + _REWRITING_SHARE * (time.monotonic() - began) * (len(cells) > _SMALL_TABLE)
+                if progress:
+                    progress(f"{len(result._done):,} of {len(cells):,} cells")
+    except KeyboardInterrupt:
+        raise Interrupted(result) from None
+    finally:
+        _write(csv, result)
     return result

@@ -118,9 +118,10 @@ def build(
     for name, make in _makers(dfa.minimal(asked.target), asked.model.alphabet, construction):
         for target in [base.format] if "format" in settings else fitting:
             report(f"proving the {name} construction in {target}")
-            found = _prove(
-                asked.but(model=make(dataclasses.replace(base, format=target))), name != "letter-set-inf"
+            model = dataclasses.replace(
+                make(dataclasses.replace(base, format=target)), pytorch=asked.model.pytorch
             )
+            found = _prove(asked.but(model=model), name != "letter-set-inf")
             if isinstance(found, Ruling):
                 return found._with(details={"construction": name})
             obstacle = found

@@ -127,8 +127,8 @@ class Decision:
             if findings.seeks_bound:
                 floor = findings.floor
                 if floor > self.verdict.details.get("bound_at_least", 1):
-                    check(claim.but(bound=floor - 1), "refuted", findings.pair_evidence())
-                    self.verdict = self.verdict._with(details={"bound_at_least": floor})
+                    pair = check(claim.but(bound=floor - 1), "refuted", findings.pair_evidence())._evidence
+                    self.verdict = self.verdict._with(_evidence=pair, details={"bound_at_least": floor})
             elif not claim.about_vectors and findings.reach() > (
                 claim.first - 1 if self.verdict.checked_up_to is None else self.verdict.checked_up_to
             ):

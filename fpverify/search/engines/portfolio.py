@@ -1,6 +1,7 @@
 """Which engines take a claim, and with what handicap and price."""
 
 import contextlib
+import itertools
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from fpverify.trusted.model.words import budget, indices
 from fpverify.trusted.simulator.pumping import never_settles
 
 PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
+_SECONDS_FOR_A_SAMPLE = 0.1
 _PAIRED_LETTERS_A_SECOND = 400
 """A proof of collapse looks at every pair of letters, in steps that cannot be interrupted."""
 
@@ -101,7 +103,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
                 not findings.seeks_bound and claim.steps != "all",
                 Task("smt", weights.solve(findings), 0.2, 0.25),
             ),
-            (True, Task("search", _sample_weights(findings), 0.1)),
+            (True, Task("search", _sample_weights(findings), 0.1, pumps=True)),
         ]
         wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
         return [task for fits, task in table if fits and task.name in wanted]
@@ -222,10 +224,15 @@ def _learn_language(findings: Findings, engine: str) -> Work:
 
 
 def _sample_weights(findings: Findings) -> Work:
-    """Look for a failing decoder among the corners and random points of the ranges, a little longer each time."""
-    for number, values in enumerate(weights.samples(findings.claim.model)):
-        inner = weights.narrowed(findings, values, 0.1 * (1 + number / 8))
-        refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
-        yield from (1 for _ in run(inner, refuters, polish=0))
-        if weights.adopt(findings, inner, values):
-            return
+    """Look for a failing decoder among the corners and random points of the ranges.
+
+    Each round begins with the same ones again, and gives each more time. So a busy machine only delays a find.
+    """
+    for round_number in itertools.count(1):
+        for values in itertools.islice(weights.samples(findings.claim.model), 2 << round_number):
+            inner = weights.narrowed(findings, values, _SECONDS_FOR_A_SAMPLE * round_number)
+            refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
+            yield from (1 for _ in run(inner, refuters, polish=0))
+            if weights.adopt(findings, inner, values):
+                return
+            yield 1

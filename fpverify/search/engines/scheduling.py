@@ -25,6 +25,8 @@ class Task:
     """From this reading of the clock on, it runs much faster, since another worker has the task too."""
     favoured_from: float = math.inf
     """From this reading on, or once there is a witness, it gets most of the time. Quick proofs have had theirs."""
+    pumps: bool = False
+    """Whether it can refute every L, although it goes by the name of a search."""
 
     def step(self, findings: Findings) -> bool:
         """False once it has ended."""
@@ -51,7 +53,8 @@ class Task:
 
 def is_hopeless(findings: Findings, waiting: list[Task]) -> bool:
     """Words of bounded length can neither give an L nor refute them all."""
-    have_given_up = bool(findings.limits) and not any(task.name in _FOR_EVERY_LENGTH for task in waiting)
+    may_decide = any(task.pumps or task.name in _FOR_EVERY_LENGTH for task in waiting)
+    have_given_up = bool(findings.limits) and not may_decide
     return findings.seeks_bound and have_given_up and findings.bound is None
 
 

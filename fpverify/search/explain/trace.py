@@ -48,12 +48,15 @@ def running_denominators(memory: Memory) -> tuple[Array, Array, Array]:
     forward, prefixes = memory.forward, memory.prefixes
     cuts = np.arange(1, len(prefixes.items) + 1)
     scores = memory.scores(memory.queries(prefixes.items[-1:]), cuts)
-    table = forward.terms(scores, scores.max(axis=0))
+    seen = slice(*memory.parts.seen(cuts[-1]))
+    table = forward.terms(scores, scores[prefixes.items[seen]].max(axis=0, initial=-np.inf))
     lane = np.zeros_like(cuts)
     if forward.online or memory.parts.picks_one or memory.parts.strict or memory.parts.window is not None:
         query = memory.queries(prefixes.items[-1:])
         totals = memory.attend(query, lane, cuts).denominator
-        return table[prefixes.items, 0], totals, totals
+        terms = np.full(totals.shape, np.nan)  # a position that is hidden has none
+        terms[seen] = table[prefixes.items[seen], 0]
+        return terms, totals, totals
     totals = prefixes.totals(table, lane, cuts, np.empty((0, len(cuts), table.shape[2])))
     sequential = forward.model.arithmetic.sum == "sequential"
     return table[prefixes.items, 0], prefixes.partials(table, lane, cuts) if sequential else totals, totals

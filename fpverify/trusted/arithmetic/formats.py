@@ -31,14 +31,16 @@ CHOICES = {
     "divide": ("weights", "output"),
     "products": ("rounded", "fused"),
     "division": ("quotient", "reciprocal"),
+    "masked": ("nan", "zero"),
 }
 _ALWAYS_STATED = ("format", "rounding", "sum", "accumulator", "softmax", "divide")
-SETTINGS = (*_ALWAYS_STATED, "attention", "products", "division", "block", "like")
+SETTINGS = (*_ALWAYS_STATED, "attention", "products", "division", "block", "masked", "like")
 
-_TORCH = {"accumulator": "float32", "attention": "float32", "products": "fused", "softmax": "shifted"}
+_SOFTMAX = {"softmax": "shifted", "masked": "zero"}
+_TORCH = {"accumulator": "float32", "attention": "float32", "products": "fused", **_SOFTMAX}
 _FLASH = _TORCH | {"softmax": "online", "block": "512", "division": "reciprocal"}
 PRESETS = {
-    "torch-float32": {"format": "float32", "softmax": "shifted"},
+    "torch-float32": {"format": "float32", **_SOFTMAX},
     **{f"torch-{name}": {"format": name, **_TORCH} for name in ("bfloat16", "float16")},
     **{f"flash-{name}": {"format": name, **_FLASH} for name in ("bfloat16", "float16")},
 }
@@ -169,6 +171,12 @@ class Arithmetic:
     products: str = "rounded"
     division: str = "quotient"
     block: int = 1
+    masked: str = "nan"
+    """What a head gives if all its scores are -inf. A plain softmax gives NaN whatever this says."""
+
+    @property
+    def zero_if_masked(self) -> bool:
+        return self.masked == "zero" and self.softmax != "plain"
 
     @property
     def fused(self) -> bool:
@@ -191,10 +199,11 @@ class Arithmetic:
 
     @property
     def in_effect(self) -> "Arithmetic":
-        """With the defaults spelt out, and without a block that no softmax uses."""
+        """With the defaults spelt out, and without the settings that its softmax does not use."""
         block = self.block if self.softmax == "online" else 1
+        masked = "zero" if self.zero_if_masked else "nan"
         return dataclasses.replace(
-            self, wide=self.accumulator, attention=self.of_attention.format, block=block
+            self, wide=self.accumulator, attention=self.of_attention.format, block=block, masked=masked
         )
 
     @property
@@ -247,6 +256,7 @@ class Arithmetic:
             "products": self.fused,
             "division": self.division != "quotient",
             "block": self.softmax == "online",
+            "masked": self.zero_if_masked,
         }
         return {key: str(getattr(self, key)) for key in (*_ALWAYS_STATED, *filter(matters.get, matters))}
 
@@ -262,6 +272,7 @@ class Arithmetic:
             "fused products" * self.fused,
             f"attention in {self.attention}" * (self.of_attention is not self),
             f"{self.softmax} softmax" + f" in blocks of {self.block}" * (self.softmax == "online"),
+            "0 if every score is -inf" * self.zero_if_masked,
             f"dividing the {self.divide}",
             "multiplying by reciprocals" * (self.division == "reciprocal"),
         ]

@@ -10,6 +10,7 @@ import struct
 
 import numpy as np
 
+from fpverify.errors import InputError
 from fpverify.trusted.arithmetic import compiled
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.formats import CHOICES, FLOAT32, Format
@@ -19,6 +20,21 @@ quiet = np.errstate(all="ignore")
 
 _EXPONENT_FIELD = np.int64(0x7FF << 52)
 _JUST_UNDER_HALF = float(np.nextafter(0.5, 0))
+
+
+def require_ieee_mode() -> None:
+    """All the arithmetic here is the processor's, and any library in the process can change how that rounds."""
+    least_subnormal = np.array([1], np.int64).view(np.float64)
+    with np.errstate(all="ignore"):
+        doubled = least_subnormal + least_subnormal
+    if doubled.view(np.int64)[0] != 2:
+        raise InputError(
+            "the processor is set to flush subnormal numbers to zero, which would change the results; "
+            "call torch.set_flush_denormal(False) first, or do without the library that sets it"
+        )
+    ulp = np.finfo(np.float64).eps
+    if (1 + np.array([0.25, 0.75]) * ulp != [1, 1 + ulp]).any():
+        raise InputError("the processor is set not to round to nearest, which would change the results")
 
 
 def binade(x: Array) -> Array:

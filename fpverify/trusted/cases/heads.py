@@ -102,7 +102,7 @@ class Head:
         maxima, step = maxima[attained], step[attained]
         which, score = np.nonzero((table[step, :, 0] > -np.inf) & (np.arange(size) <= maxima[:, None]))
         terms, term = np.unique(self.terms[maxima[which], score], return_inverse=True)
-        if np.isnan(terms).any():
+        if np.isnan(terms).any() or np.isneginf(self.scores[maxima]).any():
             return np.full((1, width), ANYTHING)
         first, group = self._grouped(table[step, maxima], groups)
         ends = _scatter(len(terms) * len(first), term * len(first) + group[which], table[step[which], score])

@@ -34,6 +34,18 @@ Predicate = Callable[[Any], object]
 _STATED_ONLY_IF_GIVEN = ("formula", "predicate", "any_kernel")
 
 
+def _membership(predicate: Predicate, word: object) -> bool:
+    """A function that forgets to return, or that gives a probability, must not pass for one that rejects or accepts."""
+    answer = predicate(word)
+    plain = answer.tolist() if hasattr(answer, "tolist") else answer  # as from NumPy or PyTorch
+    if not isinstance(plain, int) and plain not in (0, 1):
+        raise InputError(
+            f"the predicate gives {'None' if plain is None else quote(plain)} for the word {quote(word)}, "
+            "but it must give True or False; if that is meant, wrap it in bool()"
+        )
+    return bool(plain)
+
+
 @dataclass(frozen=True)
 class Claim:
     """In a verdict, `bound` and `dfa` also hold what `collapse` and `language` found."""
@@ -252,7 +264,7 @@ class Claim:
         rows = zip(labels.tolist(), words.tolist())
         return np.array(
             [
-                bool(predicate(spelt(alphabet[c] for c in word))) if label >= 0 else NONE
+                _membership(predicate, spelt(alphabet[c] for c in word)) if label >= 0 else NONE
                 for label, word in rows
             ],
             int,

@@ -1,7 +1,8 @@
 """The forward pass on boxes, with three facts about softmax that corners alone would miss.
 
 A score is at most the maximum, so a shifted term is at most 1. One shifted term is exactly 1, so that
-denominator is at least 1. A term is at most the denominator, so a weight that is a quotient is at most 1.
+denominator is at least 1; if every score is -inf, it is NaN or is raised to 1. A term is at most the denominator, so a
+weight that is a quotient is at most 1.
 """
 
 import numpy as np
@@ -63,10 +64,8 @@ class BoxForward(Forward[Bounds]):
         most = np.where(clamped | coarse | np.isnan(most) | np.isinf(count), np.inf, most)
         return box(np.clip(result["low"], -most, most), np.clip(result["high"], -most, most), result["nan"])
 
-    def terms(self, scores: Array, maximum: Array) -> Array:
-        if self.hard:
-            return super().terms(scores, maximum)
-        return self.inner.exp(clip(self.inner.sub(scores, maximum), -np.inf, 0) if self.shifted else scores)
+    def shift(self, scores: Array, maximum: Array) -> Array:
+        return clip(super().shift(scores, maximum), -np.inf, 0)
 
     def denominator(self, total: Array) -> Array:
         return clip(total, 1 if self.shifted else 0, np.inf)
@@ -96,9 +95,11 @@ class BoxForward(Forward[Bounds]):
         error = g * most * size + count * base.least * 2.0**-halved * ((1 + u) * size + 1) * (1 + g)
         low, high = np.minimum(least * low, most * low) - error, np.maximum(least * high, most * high) + error
         top = denominator["high"][..., None]
+        may_be_masked = arithmetic.zero_if_masked & (denominator["low"][..., None] <= 1)
+        may_be_zero = (top == np.inf) | may_be_masked
         low, high = (
-            np.where(top == np.inf, np.minimum(low, 0), low),
-            np.where(top == np.inf, np.maximum(high, 0), high),
+            np.where(may_be_zero, np.minimum(low, 0), low),
+            np.where(may_be_zero, np.maximum(high, 0), high),
         )
         clamped = (top >= base.largest) & (arithmetic.rounding in ("down", "zero"))
         valid = (g < 0.5) & (most * size + error < base.largest) & ~clamped

@@ -22,6 +22,7 @@ from fpverify.trusted.kernel.domains import Domain, PointForward
 from fpverify.trusted.kernel.graphs import Graph, Induction, Prover, merged, refined_by
 from fpverify.trusted.kernel.inputs import Inputs, empty_input, family_words, outcomes, partitioned
 from fpverify.trusted.kernel.lemmas import BOUNDS, FOLDS, Lemma, admit, lemma, require_allowed
+from fpverify.trusted.kernel.windows import Windows
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import NONE, Automaton, explore, restrict
 from fpverify.trusted.languages.paths import Paths
@@ -68,9 +69,7 @@ def _asking(graph: Graph, asked: Array) -> tuple[Graph, Array]:
     return graph._replace(case=case), items[some]
 
 
-def _everywhere(
-    forward: Domain, stream: Stream, prover: Prover, layer: int | None = None
-) -> tuple[Induction, Array]:
+def _everywhere(forward: Domain, stream: Stream, prover: Prover, layer: int) -> tuple[Induction, Array]:
     graph, items = _asking(Graph(stream.automaton, stream.item, stream.item), stream.automaton.next >= 0)
     return Induction(forward, graph, prover, at_ends=False, layer=layer), items
 
@@ -86,16 +85,22 @@ def _layer(
 
 
 def inner_layer(forward: Domain, layer: int, stream: Stream, prover: Prover) -> Stream:
-    induction, items = _everywhere(forward, stream, prover, layer)
-    vectors, _ = _layer(forward, layer, stream.vectors, items, induction, splits=0)
+    if forward.model.layers[layer].window is None:
+        induction, items = _everywhere(forward, stream, prover, layer)
+        vectors, _ = _layer(forward, layer, stream.vectors, items, induction, splits=0)
+        finer, case = induction.graph.automaton, induction.graph.case
+    else:
+        windows = Windows(forward, layer, *stream, prover.limit)
+        vectors, finer, case = windows.outputs(), windows.automaton, windows.sight
     some, item_of_case = distinct(vectors)
-    graph = induction.graph
-    automaton, (item,) = merged(graph.automaton, [item_of_case[graph.case].astype(np.int32)], prover)
+    automaton, (item,) = merged(finer, [item_of_case[case].astype(np.int32)], prover)
     return Stream(automaton, np.maximum(item, 0), vectors[some])
 
 
 def last_layer(forward: Domain, layer: int | None, stream: Stream, prover: Prover, splits: int = 0) -> Ends:
     """A layer that matters only where an input ends. With None, there is no layer."""
+    if layer is not None and forward.model.layers[layer].window is not None:
+        stream, layer = inner_layer(forward, layer, stream, prover), None
     graph = refined_by(Graph(stream.automaton, stream.item, stream.item), prover)
     following, label = graph.automaton.next, graph.automaton.label
     graph, items = _asking(graph, (following >= 0) & (label[following] >= 0))
@@ -131,13 +136,20 @@ def _any_by(rows: Array, group: Array, groups: int) -> Array:
 def _bad_scores(forward: PointForward, stream: Stream, prover: Prover) -> Iterator[tuple[Automaton, Array]]:
     """For each layer, a refinement of the inputs, and the states by which a score there has been inf or NaN."""
     for layer in range(forward.depth):
-        induction, items = _everywhere(forward, stream, prover)
-        queries, keys = forward.queries(layer, stream.vectors[items]), forward.keys(layer, stream.vectors)
-        scores, query = score_table(forward, layer, queries, keys, prover.limit)
-        badness = np.where(np.isfinite(scores), 0.0, 1.0)[:, query]
-        worst = induction.maximum(lambda cases, table=badness: table[:, cases], [query]).total  # type: ignore[misc]
-        is_bad = np.asarray(worst.any(axis=1))
-        yield _after(induction.graph.automaton, is_bad[induction.graph.case], prover.limit)
+        if forward.model.layers[layer].window is None:
+            induction, items = _everywhere(forward, stream, prover, layer)
+            queries, keys = forward.queries(layer, stream.vectors[items]), forward.keys(layer, stream.vectors)
+            scores, query = score_table(forward, layer, queries, keys, prover.limit)
+            badness = np.where(np.isfinite(scores), 0.0, 1.0)[:, query]
+            worst = induction.maximum(lambda cases, table=badness: table[:, cases], [query]).total  # type: ignore[misc]
+            finer, is_bad = (
+                induction.graph.automaton,
+                np.asarray((worst > 0).any(axis=1))[induction.graph.case],
+            )
+        else:
+            windows = Windows(forward, layer, *stream, prover.limit)
+            finer, is_bad = windows.automaton, windows.has_bad_score()[windows.sight]
+        yield _after(finer, is_bad, prover.limit)
         if layer < forward.depth - 1:
             stream = inner_layer(forward, layer, stream, prover)
 

@@ -20,7 +20,7 @@ SCOPES = {
     "lattice": EVERY_SETTING,
     "saturation": TWO_PASSES.plus("ranges", *HARD),
     "invariant": EVERY_SETTING.plus("ranges", "strict", *HARD),
-    "automaton": SEQUENTIAL.plus("softmax=online", "strict", *HARD, *HARDWARE),
+    "automaton": SEQUENTIAL.plus("softmax=online", "strict", "window", *HARD, *HARDWARE),
     "cases": BASIC.plus("attention"),
 }
 

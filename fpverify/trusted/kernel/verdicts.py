@@ -9,13 +9,24 @@ import numpy as np
 
 from fpverify import limits
 from fpverify.errors import EvidenceError, InternalError, LimitError
+from fpverify.trusted.arithmetic.rounding import require_ieee_mode
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import (
     Evidence,
     Layer,
 )
 from fpverify.trusted.claims.ruling import Ruling
-from fpverify.trusted.kernel.lemmas import SOLVER, Lemma, Source, covered, establish, trusts_of
+from fpverify.trusted.kernel.lemmas import (
+    FIXED_POINT,
+    LEAPS,
+    SIMULATOR,
+    SOLVER,
+    Lemma,
+    Source,
+    covered,
+    establish,
+    trusts_of,
+)
 from fpverify.trusted.kernel.refutations import refutation
 from fpverify.trusted.languages import classes, dfa
 from fpverify.trusted.languages.automaton import product
@@ -24,6 +35,7 @@ from fpverify.trusted.languages.paths import Paths
 
 def conclude(claim: Claim, verdict: str, evidence: Evidence, source: Source) -> Ruling:
     """Raises EvidenceError unless the evidence establishes that verdict on that claim."""
+    require_ieee_mode()
     if verdict == "unknown":
         return _partial(claim, evidence, source)
     if verdict != "proved":
@@ -59,6 +71,18 @@ def joined(refuted: Ruling, other: Ruling) -> Ruling:
         shortest=reach == refuted.words[0].length - 1,
         trusts=tuple(dict.fromkeys([*other.trusts, *refuted.trusts])),
         details=refuted.details | {"checked_up_to": reach},
+    )
+
+
+def for_any_kernel(refuted: Ruling) -> Ruling:
+    """The stated order is one of the kernels, so its witness refutes them too. What it has proved is dropped."""
+    return refuted._with(
+        _claim=refuted._claim.but(any_kernel=True),
+        _evidence=dataclasses.replace(refuted._evidence, parts=[]),
+        checked_up_to=None,
+        shortest=refuted.shortest and refuted.words[0].length == 0,
+        trusts=tuple(trust for trust in refuted.trusts if trust in (SIMULATOR, LEAPS, FIXED_POINT)),
+        details={key: None if key == "checked_up_to" else value for key, value in refuted.details.items()},
     )
 
 

@@ -10,6 +10,7 @@ import lark
 from fpverify import limits
 from fpverify.errors import InputError, printable, quote, suggest
 from fpverify.trusted.languages.formula import All, Comparison, Formula, Letter, Node
+from fpverify.trusted.languages.formula_advice import advice
 from fpverify.trusted.model.words import Alphabet, read_name
 
 _GRAMMAR = r"""
@@ -94,7 +95,7 @@ class _Reader:
             return Letter(self._alphabet.number[name])
         if token in ("true", "false"):
             return All((), negated=token == "false")
-        near = suggest(name, self._alphabet)
+        near = suggest(name, [*self._alphabet, "true", "false"])
         raise self.error(
             token.start_pos,
             f"has {quote(name)}, which is not in the alphabet ({self._alphabet.sample()}){near}",
@@ -151,17 +152,16 @@ def read_formula(text: str, alphabet: Alphabet) -> Formula:
     reader = _Reader(text, alphabet)
     try:
         tree = _parser().parse(text)
-    except lark.UnexpectedCharacters as error:
-        advice = (
-            "; equality is ==" if error.char == "=" else "; a letter that is no plain word goes in quotes"
+    except (lark.UnexpectedCharacters, lark.UnexpectedToken) as error:
+        if isinstance(error, lark.UnexpectedToken) and error.token.type == "$END":
+            raise reader.error(len(text), "ends too early") from None
+        found, at = (
+            error.char if isinstance(error, lark.UnexpectedCharacters) else str(error.token),
+            error.pos_in_stream or 0,
         )
         raise reader.error(
-            error.pos_in_stream or 0, f"has an unexpected {quote(error.char)}{advice}"
+            at, f"has an unexpected {quote(found)}{advice(text, at, at + len(found), alphabet)}"
         ) from None
-    except lark.UnexpectedToken as error:
-        if error.token.type == "$END":
-            raise reader.error(len(text), "ends too early") from None
-        raise reader.error(error.token.start_pos, f"has an unexpected {quote(str(error.token))}") from None
     reader.require_shallow(tree)
     reader.truth(tree)
     return Formula(tuple(reader.nodes), len(alphabet))

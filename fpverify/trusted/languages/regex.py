@@ -3,7 +3,7 @@
 Python's own parser reads the pattern, so the syntax is exactly its own. The tree becomes an alternating
 automaton (a lookahead is a conjunction), whose states are then combined into a DFA. A word matches if its
 letters' names, joined together, match in full. Where spaces separate letters, a space in the pattern reads
-nothing, and holds only between two letters or at an end of the word.
+nothing, and holds only between two letters or at an end of the word. ε is the empty word, unless a letter has it.
 """
 
 import contextlib
@@ -22,6 +22,8 @@ from fpverify.trusted.model.words import Alphabet
 
 Formula = frozenset[frozenset[int]]
 """A disjunction of conjunctions of nodes that read a character or the end; ~node is its negation."""
+
+EMPTY = "ε"
 
 _TRUE: Formula = frozenset([frozenset()])
 _FALSE: Formula = frozenset()
@@ -78,6 +80,12 @@ class Characters:
         self.spaces_separate = alphabet.has_long_names and " " not in self.all
         self._matching: dict[tuple[str, int], frozenset[str]] = {}
 
+    def allows_empty(self, operator: Any, argument: Any) -> bool:
+        """Whether the item is ε, or a set with ε in it. Python's parser turns `a|ε` into such a set."""
+        members = argument if operator is parser.IN else [(operator, argument)]
+        is_named = (parser.LITERAL, ord(EMPTY)) in members and (parser.NEGATE, None) not in members
+        return is_named and EMPTY not in self.all
+
     def matched(self, operator: Any, argument: Any, flags: int) -> frozenset[str]:
         """By one item of a tree that reads one character."""
         if operator is parser.LITERAL and not flags & re.IGNORECASE:
@@ -120,7 +128,8 @@ class _Builder:
         if (name, argument) == ("LITERAL", ord(" ")) and self.characters.spaces_separate:
             return self.node("gap", then)
         if name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
-            return self.node("read", self.characters.matched(operator, argument, flags), then)
+            read = self.node("read", self.characters.matched(operator, argument, flags), then)
+            return self.node("or", read, then) if self.characters.allows_empty(operator, argument) else read
         if name == "BRANCH":
             return self.node("or", *(self.sequence(branch, then, flags) for branch in argument[1]))
         if name == "SUBPATTERN":

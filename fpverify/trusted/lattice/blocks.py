@@ -14,10 +14,19 @@ from fpverify.trusted.arithmetic.arrays import Array, flat
 from fpverify.trusted.arithmetic.formats import Arithmetic
 from fpverify.trusted.arithmetic.functions import smooth_estimate
 from fpverify.trusted.arithmetic.operations import Numbers
-from fpverify.trusted.lattice.tolerances import ACTIVATION_ULPS, ROOT_ULPS, SPARE, Tolerance
+from fpverify.trusted.lattice.tolerances import (
+    ACTIVATION_ULPS,
+    ROOT_ULPS,
+    SINUSOID_DRIFT,
+    SPARE,
+    WRITTEN_OUT_ROUNDINGS,
+    Kernels,
+    Tolerance,
+)
 from fpverify.trusted.lattice.zonotopes import Zonotope
 from fpverify.trusted.model.decoder import Affine, Model, Norm
 from fpverify.trusted.model.forward import Forward
+from fpverify.trusted.simulator.trunk import simulator
 
 CURVATURE = 0.8
 """In every smooth activation, the second derivative is never greater in size."""
@@ -53,12 +62,12 @@ class Ledger:
 class Enclosures(Numbers):
     """Weights stay exact numbers. An operation that is not defined here fails on a zonotope."""
 
-    def __init__(self, arithmetic: Arithmetic, any_kernel: bool, ledger: Ledger) -> None:
+    def __init__(self, arithmetic: Arithmetic, kernels: Kernels, ledger: Ledger) -> None:
         super().__init__(arithmetic)
-        self.tolerance, self.ledger = Tolerance(arithmetic, any_kernel), ledger
+        self.tolerance, self.ledger = Tolerance(arithmetic, kernels), ledger
 
     def _sibling(self, arithmetic: Arithmetic) -> Self:
-        return type(self)(arithmetic, self.tolerance.any_kernel, self.ledger)
+        return type(self)(arithmetic, self.tolerance.kernels, self.ledger)
 
     def cast(self, x: Any) -> Any:
         self.ledger.require(x.size <= self.tolerance.largest / 2)
@@ -87,7 +96,9 @@ class Enclosures(Numbers):
         steps = math.ceil(np.clip(16 * widest, 1, _MOST_GRID_STEPS))
         grid = x.centre + np.linspace(-1, 1, steps + 1)[:, None, None] * x.radius
         between = CURVATURE * (2 * x.radius / steps) ** 2 / 8
-        inexact = self.tolerance.relative(0, ulps=ACTIVATION_ULPS) * x.size + self.tolerance.tiny
+        roundings = WRITTEN_OUT_ROUNDINGS if self.tolerance.kernels.leeway else 0
+        inexact = self.tolerance.relative(roundings, ulps=ACTIVATION_ULPS) * x.size + self.tolerance.tiny
+        inexact += roundings * self.tolerance.tiny * (1 + x.size)  # any of those steps may underflow
         return self.cast(_around_chord(x, grid, smooth_estimate(grid, name)).widened(between + inexact))
 
 
@@ -109,8 +120,33 @@ class ZonotopeForward(Forward[Enclosures]):
 
     def __init__(self, model: Model, any_kernel: bool) -> None:
         self.ledger = Ledger()
-        super().__init__(model, Enclosures(model.arithmetic, any_kernel, self.ledger))
+        super().__init__(model, Enclosures(model.arithmetic, Kernels.of(model, any_kernel), self.ledger))
         self._normed = functools.lru_cache(maxsize=1)(self._normalised)  # queries, keys and values share one
+
+    def embedded(self, tokens: Array, positions: Array) -> Any:
+        """Begins a computation. The position's vector is added to the token's before either is rounded away."""
+        tolerance, words = self.ops.tolerance, self.weights.embedding[tokens].astype(np.float64)
+        exact: Forward[Numbers] = simulator(self.model)
+        places = exact.place(np.zeros(words.shape), positions)
+        doubts = [tolerance.relative(0, weights=1) * np.abs(part) for part in (words, places)]
+        if tolerance.kernels.leeway and self.model.sinusoid_base is not None:
+            # PyTorch's value and ours are each one rounding from their own unrounded ones.
+            doubts[1] += tolerance.relative(2) * np.abs(places) + 2 * SINUSOID_DRIFT * (
+                positions[:, None] + 1
+            )
+        self.ledger.begin(x := Zonotope.around(words, doubts[0]))
+        return self.ops.add(x, Zonotope.around(places, doubts[1]))
+
+    def finish(self, layer: int, x: Any, heads: Any) -> Any:
+        """A PyTorch model may add the three parts of a parallel layer in any order. Each is in one partial sum."""
+        tolerance = self.ops.tolerance
+        if not (tolerance.kernels.leeway and self.model.layers[layer].parallel):
+            return super().finish(layer, x, heads)
+        parts: list[Any] = [self._fed(layer, x), self._mixed(layer, heads), x]
+        sizes = parts[0].size + parts[1].size + x.size
+        self.ledger.require(sizes <= tolerance.largest / 2)
+        first_sum = parts[0].plus(parts[1]).widened(tolerance.relative(1) * sizes + 4 * tolerance.tiny)
+        return self.ops.add(first_sum, x)
 
     def affine(self, weights: Affine, x: Any) -> Any:
         tolerance, matrix = self.ops.tolerance, weights.weight.T.astype(np.float64)
@@ -123,7 +159,7 @@ class ZonotopeForward(Forward[Enclosures]):
         # If products may be rounded, so may the sum before it gets its bias.
         terms, extra = x.size @ sizes + np.abs(bias), int(tolerance.may_round_products)
         flushes = x.size.sum(axis=1, keepdims=True) + sizes.sum(axis=0) + 4 * (inputs + 2)
-        error = tolerance.relative(extra, inputs + 2) * terms
+        error = tolerance.relative(extra, inputs + 2, weights=1) * terms
         error += tolerance.tiny * flushes * (1 + tolerance.relative(1, inputs + 2))
         error += tolerance.relative(1 + extra) * (exact.size + extra * np.abs(bias) + error)
         self.ledger.require(terms + error <= tolerance.largest)
@@ -139,7 +175,7 @@ class ZonotopeForward(Forward[Enclosures]):
             slack = x.slack + _mean(x.slack)
             centred = Zonotope(x.centre - _mean(x.centre), x.noise - _mean(x.noise), slack)
 
-        mean_square, summing = _mean(x.size**2) + weights.epsilon, tolerance.relative(width + 8)
+        mean_square, summing = _mean(x.size**2) + weights.epsilon, tolerance.relative(8, width)
         mean_size = np.sqrt(mean_square)
         variance_error = 4 * summing * mean_square + 8 * tolerance.tiny * (1 + mean_size)
         result, least_root = self._over_root(centred, weights.epsilon, variance_error)
@@ -148,7 +184,8 @@ class ZonotopeForward(Forward[Enclosures]):
         bias = np.zeros(width) if weights.bias is None else weights.bias
         operands = x.size + 2 * mean_size * weights.centres
         any_step = (1 + operands) * (1 + 1 / least_root) * (1 + np.abs(gain)) + np.abs(bias)
-        steps, mean_error = tolerance.relative(8, ulps=ROOT_ULPS), 2 * summing * mean_size * weights.centres
+        steps = tolerance.relative(8, ulps=ROOT_ULPS, weights=1)
+        mean_error = 2 * summing * mean_size * weights.centres
         error = (mean_error + steps * operands) / least_root * np.abs(gain) + steps * np.abs(bias)
         error += (
             tolerance.any_kernel * self.ops.tolerance.tiny * (1 + result.size)

@@ -81,7 +81,9 @@ def _scores(
     # Rounding: the dot product and the scale; the shift, which is by a maximum or by several in turn; and exp.
     terms, coordinates = np.einsum("ihc,hc->ih", keys.size, query_size) * abs(scale), keys.shape[2]
     any_step = np.einsum("ihc,hc->ih", 1 + keys.size, 1 + query_size) * (1 + abs(scale))
-    summing, rescalings = tolerance.relative(6, coordinates + 1), count * tolerance.may_use_softmax("online")
+    # A term has its product, and up to five roundings for the scale's root on both sides. PyTorch's scale is unrounded.
+    summing = tolerance.relative(6 + bool(tolerance.kernels.leeway), coordinates + 1, weights=1)
+    rescalings = count * tolerance.may_use_softmax("online")
     middle = (middle - common) * scale
     radius = radius * abs(scale) + summing * terms + 16 * tolerance.tiny * any_step
     radius += SPARE * (greatest_key * query.size[0]).sum(axis=1) * abs(scale)

@@ -105,13 +105,12 @@ class Horizon:
         some, item = distinct(graph.token, phase)
         self._begin_layer(len(some))
         for rows in self._blocks(len(some)):
-            exact = simulator(model).embed(graph.token[some[rows]], graph.position[some[rows]])
-            if self._claim.any_kernel:  # it need not round the sum with a position's vector
-                ledger.begin(x := _point(exact))
-                found = self._vectors_of(self._forward, 0, self._forward.ops.add(x, _point(0 * exact)))
+            tokens, positions = graph.token[some[rows]], graph.position[some[rows]]
+            if self._claim.any_kernel:
+                found = self._vectors_of(self._forward, 0, self._forward.embedded(tokens, positions))
                 self._store(rows, found, ledger.sound)
             else:
-                found = self._vectors_of(simulator(model), 0, exact)
+                found = self._vectors_of(simulator(model), 0, simulator(model).embed(tokens, positions))
                 finite = np.isfinite(np.hstack([flat(vectors) for vectors in found])).all(axis=1)
                 self._store(rows, [_point(vectors) for vectors in found], finite)
         self._enter_layer(item)

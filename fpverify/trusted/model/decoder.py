@@ -1,7 +1,7 @@
 """A decoder's vocabulary, weights and arithmetic."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from fpverify.errors import InputError
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
-from fpverify.trusted.arithmetic.formats import Arithmetic
+from fpverify.trusted.arithmetic.formats import Arithmetic, overridden
 from fpverify.trusted.model.words import Alphabet
 
 CLASSES = ("<reject>", "<accept>")
@@ -95,6 +95,18 @@ class Stored:
     tensors: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Leeway:
+    """How the PyTorch model that a decoder stands for may depart from it. Only proofs for any kernel read this."""
+
+    roundings: int = 0
+    """A term with a weight in it may pass through so many more roundings to the format, as for a merged factor."""
+    stretch: float = 1.0
+    """A value may be so many times larger or smaller there, and so overflow or underflow sooner."""
+    fused: bool = False
+    """Whether each head and each norm is one kernel. Otherwise any of their steps may be rounded to the format."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A validated model file. Tokens are indices into `vocabulary`, and weights are not yet rounded."""
@@ -117,6 +129,8 @@ class Model:
     """Whether `unembedding` gives one or two logits for `CLASSES`, rather than one for each token."""
     stored: Stored | None = dataclasses.field(default=None, compare=False)
     """Where the weights lie is no part of the function."""
+    pytorch: Leeway | None = dataclasses.field(default=None, compare=False)
+    """Set if it stands for a PyTorch model. That is no part of the function either."""
 
     def __post_init__(self) -> None:
         if self.arithmetic.softmax == "online" and any(layer.hard for layer in self.layers):
@@ -190,6 +204,13 @@ class Model:
 
     def under(self, arithmetic: Arithmetic) -> "Model":
         return dataclasses.replace(self, arithmetic=arithmetic)
+
+    def with_settings(self, overrides: Mapping[str, object]) -> "Model":
+        """Under a user's flags. A preset says that the model stands for PyTorch's own kernels."""
+        model = self.under(Arithmetic.parse(overridden(self.arithmetic.named(), overrides)))
+        if overrides.get("like") is None or self.pytorch is not None:
+            return model
+        return dataclasses.replace(model, pytorch=Leeway(fused=True))
 
     def convert(self, change: Convert) -> "Model":
         """The same model with every array of weights passed through `change(place, array)`."""

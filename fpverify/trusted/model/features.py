@@ -84,7 +84,7 @@ BASIC = Scope(frozenset()).plus(
     *("attention_norm", "ffn_norm", "final_norm", "weight", "after"),
     *("activation=gelu", "activation=gelu-tanh", "activation=silu"),
     *("rounding=nearest-away", "rounding=up", "rounding=down", "rounding=zero", "wide", "block"),
-    *("softmax=shifted", "divide=output"),
+    *("softmax=shifted", "divide=output", "masked=zero"),
 )
 """One IEEE format, sequential sums, a softmax in two passes over all earlier positions, which a table gives."""
 

@@ -15,9 +15,9 @@ from fpverify.errors import InputError, WeightWarning, quote, suggest
 from fpverify.limits import LARGEST_NUMBER
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.arithmetic.formats import Arithmetic
-from fpverify.trusted.arithmetic.rounding import round_weights
+from fpverify.trusted.arithmetic.rounding import require_ieee_mode, round_weights
 from fpverify.trusted.model import schema
-from fpverify.trusted.model.decoder import Affine, Layer, Model, Norm, Rotary, Stored
+from fpverify.trusted.model.decoder import Affine, Layer, Leeway, Model, Norm, Rotary, Stored
 from fpverify.trusted.model.schema import VERSION, ModelFile, Tensor
 from fpverify.trusted.model.tensors import read_tensors
 from fpverify.trusted.model.words import Alphabet
@@ -26,6 +26,7 @@ from fpverify.validation import require_version, validate
 
 def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | None = None) -> Model:
     """Validate the parsed JSON of a model file in `folder`. `tensors` stands in for a file of weights."""
+    require_ieee_mode()
     require_version(data, VERSION, "model files")
     file, stored = validate(ModelFile, data), None
     if file.weights:
@@ -72,7 +73,14 @@ def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | 
         classifier=file.classifier is not None,
         final_norm=parts.norm(file.final_norm, "final_norm", width),
         stored=stored,
+        pytorch=_leeway(file),
     )
+
+
+def _leeway(file: ModelFile) -> Leeway | None:
+    if file.pytorch is not None:
+        return Leeway(**file.pytorch.model_dump())
+    return None if file.arithmetic.like is None else Leeway(fused=True)
 
 
 def _vocabulary(file: ModelFile) -> list[str]:

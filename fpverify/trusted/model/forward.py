@@ -171,7 +171,20 @@ class Forward(Generic[Ops]):
         """The terms of the denominator. A plain softmax ignores `maximum`."""
         if self.hard:
             return self.inner.if_at_least(scores, maximum, self.inner.constant(1), self.inner.constant(0))
-        return self.inner.exp(self.inner.sub(scores, maximum) if self.shifted else scores)
+        return self.inner.exp(self.shift(scores, maximum) if self.shifted else scores)
+
+    def shift(self, scores: Array, maximum: Array) -> Array:
+        return self.inner.sub(scores, self._raised(maximum, -self.inner.arithmetic.format.largest))
+
+    def _raised(self, x: Array, floor: float) -> Array:
+        """How a head whose scores are all -inf comes to give 0, where the arithmetic says so.
+
+        Its maximum is raised to a finite value, so every term is 0. Its denominator, 0, is raised to 1. No other
+        head is changed, since its greatest term is exactly 1.
+        """
+        if not self.inner.arithmetic.zero_if_masked:
+            return x
+        return self.inner.max(np.stack(np.broadcast_arrays(x, self.inner.constant(floor))))
 
     def products(self, terms: Array, denominator: Array, values: Array) -> Array:
         """The terms of the numerator, when the softmax has two passes."""
@@ -186,11 +199,12 @@ class Forward(Generic[Ops]):
         return self.inner.sum(self.inner.mask(visible[..., None], products, 0.0))
 
     def shares(self, terms: Array, denominator: Array) -> Array:
-        return self.inner.over(terms, denominator)
+        return self.inner.over(terms, self._raised(denominator, 1))
 
     def normalise(self, numerator: Array, denominator: Array) -> Array:
-        result = numerator if self.divides_weights else self.inner.over(numerator, denominator[..., None])
-        return _passed(result, self.inner, self.ops)
+        if not self.divides_weights:
+            numerator = self.inner.over(numerator, self._raised(denominator, 1)[..., None])
+        return _passed(numerator, self.inner, self.ops)
 
     def picked(self, terms: Array, values: Array) -> Array:
         """The value at the leftmost or rightmost term that is 1."""

@@ -119,7 +119,14 @@ class Settings(Record):
     products: str | None = None
     division: str | None = None
     block: Any = None
+    masked: str | None = None
     like: str | None = None
+
+
+class LeewayEntry(Record):
+    roundings: Whole = Field(0, ge=0, le=2**10)
+    stretch: Annotated[float, _real(1)] = 1.0
+    fused: bool = False
 
 
 class ModelFile(Record):
@@ -136,5 +143,6 @@ class ModelFile(Record):
     final_norm: FinalNormEntry | None = None
     unembedding: AffineEntry | None = None
     classifier: AffineEntry | None = None
+    pytorch: LeewayEntry | None = None
     source: str | None = None
     weights: _Weights | None = None

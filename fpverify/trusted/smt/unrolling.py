@@ -137,11 +137,12 @@ class Decoding:
         for layer in range(forward.depth):
             queries, keys = forward.queries(layer, x, positions), forward.keys(layer, x, positions)
             values = forward.values(layer, x)
-            for i in range(len(x) if self.watch else 0):
-                scores = forward.scores(layer, queries[i], keys[: i + 1]).ravel()
-                finite = all_of(forward.ops.is_finite(score) for score in scores)
-                self.bad_scores.append(all_of([going, present[i], negate(finite)]))
             parts = forward.model.layers[layer]
+            for i, (first, end) in enumerate(zip(*parts.seen(positions + 1))):
+                if self.watch and end > 0:
+                    scores = forward.scores(layer, queries[i], keys[first:end]).ravel()
+                    finite = all_of(forward.ops.is_finite(score) for score in scores)
+                    self.bad_scores.append(all_of([going, present[i], negate(finite)]))
             is_last, sees_all = layer == forward.depth - 1, not parts.strict and parts.window is None
             if is_last and sees_all:
                 heads = forward.attend(layer, at_end(queries), keys, values, present).result
