@@ -44,32 +44,29 @@ function note_name(text) {
     if (split_words(text) && word[1] ~ /^(define|declare)-/) known[word[2]] = 1
 }
 
-# For a line that nobody reads: from word number "first" on, it has only known names and the words of TERM.
+# From word number "first" on, the line has only known names and the words that this part may use.
 # So it holds no command, string, quoted symbol or attribute, wherever its parentheses may be.
-function require_term(file, text, first,    count, i) {
+function require_term(file, text, first, part,    count, i) {
     count = split_words(text)
     for (i = first; i <= count; i++)
-        if (!(word[i] in known) && word[i] !~ TERM) fail(file " has " word[i] " where only a term may be")
+        if (!(word[i] in known) && word[i] !~ WORDS[part]) fail(file " has " word[i] " where only a term may be")
 }
 
-# The claim asserts nothing. The proof only defines constants, invariants and lemmas, each under a new name.
-function check_definitions(    i, name) {
+# Both parts of claim.smt2, the claim and the proof, only define. No name is defined twice.
+function check_definitions(    i, part, defines, name) {
     load("model.smt2")
     for (i = 1; i <= lines; i++) note_name(line[i])
     load("claim.smt2", 1)
-    for (i = 1; line[i] !~ /^; The proof begins here/; i++) {
-        if (i > lines) fail("claim.smt2 has no line that says where the proof begins")
-        if (line[i] ~ /^[^;]*assert/) fail("claim.smt2 has an assertion")
-        note_name(line[i])
-    }
-    for (; i <= lines; i++) {
-        if (line[i] !~ /^\(define-fun [^ ();]/) {
-            require_term("claim.smt2", line[i], 1)
-            continue
-        }
-        require_term("claim.smt2", line[i], 3)
+    part = "claim"
+    for (i = 1; i <= lines; i++) {
+        if (line[i] ~ /^; The proof begins here/) part = "proof"
+        # Only bound is an Int. Z3 takes a Bool for an Int, so a lemma on Ints could be proved of just 0 and 1.
+        if (line[i] ~ /^\(define-fun bound /) sub(/ Int /, " ", line[i])
+        defines = line[i] ~ /^\(define-(fun|sort) [^ ();]/
+        require_term("claim.smt2", line[i], defines ? 3 : 1, part)
+        if (!defines) continue
         name = word[2]
-        if (name in known || name !~ NEW_NAME) fail("claim.smt2 may not define " name " in the proof")
+        if (name in known || name !~ NAMES[part]) fail("claim.smt2 may not define " name " in the " part)
         known[name] = 1
         if (name ~ /lemma/) lemma[name] = 1
     }
@@ -111,13 +108,13 @@ function check_query(file, count, answer,    i, text) {
         if (line[i] != statement[i]) fail(file " does not begin as obligations.txt says")
     for (; i < lines; i++) {
         text = line[i]
-        require_term(file, text, 2)
+        require_term(file, text, 2, "proof")
         gsub(/\((fp|_) [^()]*\)/, "number", text)
         if (text ~ /^\(define-fun t[0-9]+ \(\) [^ ()]+ \([^()]+\)\)$/) continue
         if (text !~ /^\(assert \([^()]+\)\)$/ || !(word[2] in proved))
             fail(file " has a line that is no instance of a proved lemma: " line[i])
     }
-    if (line[i] != BY_CIRCUITS && line[i] != BY_LEMMAS) fail(file " does not end with a question for Z3")
+    if (line[i] != BY_CIRCUITS && (line[i] != BY_LEMMAS || answer == "sat")) fail(file " does not end as it must")
     print file, answer
 }
 
@@ -139,17 +136,27 @@ function check_obligations(    text, file, count) {
 }
 
 BEGIN {
+    # The proof may only compare. It can compute only through the operations that the decoder defines.
     LOGIC = "and|or|not|=>|=|let|true|false|Bool|bvule|fp[.]lt|fp[.]isNaN"
     NUMBER = "fp|#b[01]+|_|[-+]oo|NaN|BitVec|(bv)?[0-9]+"
-    VARIABLE = "control|length|count|[A-Za-z][0-9]*"
-    TERM = "^(" LOGIC "|" NUMBER "|" VARIABLE ")$"
+    VARIABLE = "control|length|count|token|position|next|best|[A-Za-z][0-9]*"
+    ARITHMETIC = "ite|<|bvult|bvuge|bvadd|int2bv|FloatingPoint|fp[.][A-Za-z]+|to_fp|RN[AE]|RT[NPZ]"
+    WORDS["proof"] = "^(" LOGIC "|" NUMBER "|" VARIABLE ")$"
+    WORDS["claim"] = "^(" LOGIC "|" NUMBER "|" VARIABLE "|" ARITHMETIC ")$"
+
+    LENGTHS = "bound|Length|cap|long-enough|has-room"
+    AUTOMATON = "Control|is-state|token-at|position-at|follows|length-at|answers|allowed"
+    NAMES["claim"] = "^(" LENGTHS "|" AUTOMATON "|layer[0-9]+[.]finite|other[.][-_.A-Za-z0-9]+)$"
     CONSTANT = "c[-+][-+.a-z0-9]+"
     INVARIANT = "layer[0-9]+[.]input|layer[0-9]+[.]head[0-9]+[.](invariant|result)|logits"
     LEMMA = "lemma[.][-.a-z0-9]+[.][0-9]+"
-    NEW_NAME = "^(other[.])?(" CONSTANT "|" INVARIANT "|" LEMMA ")$"
+    NAMES["proof"] = "^(other[.])?(" CONSTANT "|" INVARIANT "|" LEMMA ")$"
+
+    # Z3 turns the floats into circuits of bits. Where there are lemmas, it first tries to do without.
     CIRCUITS = "(then simplify fpa2bv simplify bit-blast sat)"
     BY_CIRCUITS = "(check-sat-using " CIRCUITS ")"
     BY_LEMMAS = "(check-sat-using (or-else (then simplify bit-blast sat fail-if-undecided) " CIRCUITS "))"
+
     check_definitions()
     check_all_lemmas()
     check_obligations()
