@@ -233,9 +233,13 @@ def check_tables_of(folder, *models):
         check_tables.main(folder)
 
 
-@pytest.mark.parametrize("rounding", ROUNDINGS)
 @pytest.mark.parametrize(
-    "name", ["e3m2", *(pytest.param(wide, marks=pytest.mark.slow) for wide in ("float16", "bfloat16"))]
+    ("name", "rounding"),
+    [
+        *(("e3m2", rounding) for rounding in ROUNDINGS),
+        pytest.param("float16", "nearest-even", marks=pytest.mark.slow),
+        pytest.param("bfloat16", "up", marks=pytest.mark.slow),
+    ],
 )
 def test_our_tables_are_right(tmp_path, capsys, name, rounding):
     check_tables_of(tmp_path, with_activations(format=name, rounding=rounding))

@@ -10,13 +10,16 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator
-from decimal import Decimal, getcontext
+from decimal import Context, Decimal, getcontext, localcontext
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-DIGITS = 170
-"""Of every decimal operation. The series for GELU cancels up to 98 of them, which leaves about 70."""
+DIGITS = 60
+"""Of every decimal operation. That is enough to tell exp(x) from 1 at the least float, which is about 1e-42."""
+
+CANCELLED = 100
+"""The series for GELU loses up to this many digits, so it is summed with as many more."""
 
 FAR = 210
 """exp(-FAR) is under 2**-300, and a float of 16 bits is 0 or between 2**-140 and 2**128 in size. So beyond
@@ -27,38 +30,47 @@ FAR_NORMAL = 21
 
 
 @functools.cache
-def pi() -> Decimal:
-    """By the series of Bailey, Borwein and Plouffe, each term of which adds more than a digit."""
-    parts = ((4, 1), (-2, 4), (-1, 5), (-1, 6))
-    terms = (Decimal(top) / ((8 * k + offset) * 16**k) for k in range(DIGITS) for top, offset in parts)
-    return sum(terms, Decimal(0))
+def root_of_two_pi() -> Decimal:
+    """Pi is the series of Bailey, Borwein and Plouffe, each term of which adds more than a digit."""
+    parts, digits = ((4, 1), (-2, 4), (-1, 5), (-1, 6)), DIGITS + CANCELLED
+    with localcontext(Context(digits)):
+        terms = (Decimal(top) / ((8 * k + offset) * 16**k) for k in range(digits) for top, offset in parts)
+        return (2 * sum(terms, Decimal(0))).sqrt()
 
 
 @functools.cache
 def normal_tail(a: Decimal) -> Decimal:
     """Phi(-a) = 1/2 - density(a) * (a + a^3/3 + a^5/(3*5) + ...), for a >= 0."""
-    a = min(a, Decimal(FAR_NORMAL))
-    total, term, odd, square = Decimal(0), a, 1, a * a
-    while total + term != total:
-        total, odd = total + term, odd + 2
-        term = term * square / odd
-    return Decimal("0.5") - total * (-square / 2).exp() / (2 * pi()).sqrt()
+    with localcontext(Context(DIGITS + CANCELLED)):
+        total, term, odd, square = Decimal(0), a, 1, a * a
+        while total + term != total:
+            total, odd = total + term, odd + 2
+            term = term * square / odd
+        return Decimal("0.5") - total * (-square / 2).exp() / root_of_two_pi()
 
 
 @functools.cache
+def exp(a: Decimal) -> Decimal:
+    return a.exp()
+
+
+def gelu_tail(a: Decimal) -> Decimal:
+    return normal_tail(min(a, Decimal(FAR_NORMAL)))
+
+
 def logistic_tail(a: Decimal) -> Decimal:
-    return 1 / (1 + min(a, Decimal(FAR)).exp())
+    return 1 / (1 + exp(min(a, Decimal(FAR))))
 
 
 def tanh_tail(a: Decimal) -> Decimal:
     """(1 - tanh(u)) / 2 is the logistic tail at 2u. Here u = sqrt(2 / pi) * (a + 0.044715 a^3)."""
-    return logistic_tail((8 / pi()).sqrt() * (a + Decimal("0.044715") * a**3))
+    return logistic_tail(4 / root_of_two_pi() * (a + Decimal("0.044715") * a**3))
 
 
 def exponential(x: float) -> Fraction | float:
     if math.isinf(x):
         return max(x, 0.0)
-    return Fraction(Decimal(max(-FAR, min(x, FAR))).exp())
+    return Fraction(exp(Decimal(max(-FAR, min(x, FAR)))))
 
 
 def activation(tail: Callable[[Decimal], Decimal], x: float) -> Fraction | float:
@@ -71,7 +83,7 @@ def activation(tail: Callable[[Decimal], Decimal], x: float) -> Fraction | float
 
 FUNCTIONS: dict[str, Callable[[float], Fraction | float]] = {
     "exponential": exponential,
-    "gelu": functools.partial(activation, normal_tail),
+    "gelu": functools.partial(activation, gelu_tail),
     "gelu-tanh": functools.partial(activation, tanh_tail),
     "silu": functools.partial(activation, logistic_tail),
 }
