@@ -21,7 +21,11 @@ from cases import DATA, length, rows
 
 import fpverify
 
-FLAGS = {"float32": [], "any-kernel": ["--any-kernel"], "bfloat16": ["--like", "torch-bfloat16"]}
+FLAGS = {
+    "float32": [],
+    "any-kernel": ["--any-kernel"],
+    "bfloat16": ["--like", "torch-bfloat16", "--no-any-kernel"],
+}
 WIDE = "contains-a-2x64.json"
 NO_FAILURE_UP_TO = 256
 ENUMERATED = {2: 11, 3: 7}

@@ -1,15 +1,19 @@
 """What a release promises to programs, recorded so that every later commit can be held against it.
 
-Usage, with the release installed: python tests/releases.py tests/data/releases/COMMIT
+Usage, in a checkout of the release: python tests/releases.py tests/data/releases/COMMIT
 
-It uses nothing but the public interface and the command line. A recorded folder is never regenerated.
+A release promises its stored files, and the names, flags, keys and examples that its manual shows. So a name that the
+manual does not show is not recorded. A recorded folder is never regenerated.
 """
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import io
+import itertools
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -18,11 +22,12 @@ import typing
 from pathlib import Path
 
 import numpy as np
-from helpers import HERE, ROOT, example, modern_model, rows
+from helpers import DATA, HERE, PAGES, ROOT, blocks, commands_in, example, modern_model, varied_model
 
 import fpverify
 from fpverify import Decoder
 from fpverify.interface.cli import commands, execute
+from fpverify.trusted.arithmetic.formats import SETTINGS
 
 OPERATORS = ("__add__", "__mul__", "__iter__", "__bool__", "_repr_html_")
 FACTS = ("verdict", "bound", "least", "shortest", "checked_up_to", "words", "outputs", "families", "dfa")
@@ -56,6 +61,9 @@ COMMAND_LINES = [
     "recognizes contains-a --words a,aa,ab,ba --up-to 2 --json",
     "recognizes contains-a --dfa dfa.json --inputs a.* --json",
     "recognizes contains-a --regex .*a.* --engine pumping --json",
+    "recognizes trained --formula '#[a] > 0' --up-to 12 --any-kernel --json",
+    "encode majority",
+    "collapse majority --format e3m2 --rounding up --proof proof --json",
     "language contains-a --json",
     "equivalent contains-a --other-format bfloat16 --json",
     "equivalent majority --other-format e3m2 --json",
@@ -115,6 +123,41 @@ question = "recognizes"
 dfa = { start = 0, accepting = [1], next = [{ a = 1, b = 0 }, { a = 1, b = 1 }] }
 expect = "proved"
 """
+
+
+def is_shown(name):
+    """Whether the manual has it in a piece of code, in a line of its own or between backticks."""
+    return name in OPERATORS or name in _shown_words()
+
+
+@functools.cache
+def _shown_words():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    words = {*re.findall(r"\w+", code), *re.findall(r"-[-\w]+", code)}
+    settings = {f"{prefix}{name}" for name in SETTINGS for prefix in ("--", "--other-", "other_")}
+    return words | settings | {flag.lstrip("-").replace("-", "_") for flag in words}
+
+
+def shown_interface():
+    """`python_interface` and `flags`, less what the manual does not show. It shows positional arguments by place."""
+
+    def shown(listed):
+        return listed and {k: v for k, v in listed.items() if is_shown(k) or "POSITIONAL" in v["kind"]}
+
+    found = python_interface()
+    python = {
+        "functions": {name: shown(listed) for name, listed in found["functions"].items() if is_shown(name)},
+        "members": {
+            kind: {name: shown(listed) for name, listed in own.items() if is_shown(name)}
+            for kind, own in found["members"].items()
+        },
+        "bases": {kind: [*filter(is_shown, bases)] for kind, bases in found["bases"].items()},
+    }
+    return python, {
+        command: {flag: about for flag, about in own.items() if is_shown(flag) or flag.startswith("argument")}
+        for command, own in flags().items()
+    }
 
 
 def parameters(function):
@@ -202,6 +245,46 @@ def facts(certificate):
     return {key: found[key] for key in ("valid", *FACTS) if key in found}
 
 
+def models_with_each_block():
+    """By name. Between them they have every key of a model file, and every value of its keywords."""
+    wanted = {
+        "hard=leftmost",
+        "hard=rightmost",
+        "hard=average",
+        "strict",
+        "window",
+        "key_heads",
+        "gate",
+        "parallel",
+    }
+    wanted |= {"activation=silu", "activation=gelu", "activation=gelu-tanh", "classifier", "softmax=online"}
+    wanted |= {
+        "place=before",
+        "place=after",
+        "type=rms",
+        "type=layer",
+        "type=sinusoidal",
+        "start=<s>",
+        "final_norm",
+    }
+    for seed in itertools.count():
+        model = varied_model(seed, ("e4m3", "float16"), (2,))
+        text = re.sub(r'": "', "=", json.dumps(model))
+        if found := {block for block in wanted if f'"{block}"' in text}:
+            wanted -= found
+            yield f"varied-{seed}", model
+        if not wanted:
+            break
+    for pairs in ("halves", "neighbours"):
+        rotary = json.loads((DATA / "networks" / "majority-1x16.json").read_text())
+        rotary["layers"][0]["rotary"] = {"pairs": pairs, "base": 100, "dimensions": 4, "slowdowns": [1, 3]}
+        yield f"rotary-{pairs}", rotary
+    yield "periodic", example("majority") | {"positions": [[0.5], [-0.25]]}
+    for name in ("e4m3fn", "e2m1fn"):
+        yield name, example("majority") | {"arithmetic": {"format": name}}
+    yield "preset", example("contains-a", like="flash-bfloat16")
+
+
 def write_files(folder):
     """Models, weights and suites as this release writes or reads them."""
     import torch
@@ -213,6 +296,8 @@ def write_files(folder):
     config = transformers.GPT2Config(**sizes, bos_token_id=2, eos_token_id=3)
     transformers.GPT2LMHeadModel(config).save_pretrained(folder / "gpt2")
     Decoder.from_json(modern_model(14)).save(folder / "blocks.json")
+    for name, model in models_with_each_block():
+        Decoder.from_json(model).save(folder / f"block-{name}.json")
     Decoder.load(ROOT / "proofs" / "models" / "ranges.json").save(folder / "ranges.json")
     overflowing = example("contains-a")
     overflowing["layers"][0]["query"]["bias"] = [1000]
@@ -224,6 +309,7 @@ def write_files(folder):
         model.save_pretrained(large)
         names = {"alphabet": "a,b", "special": "<sep>,<eos>", "separator": "<sep>", "accept": "<eos>"}
         fpverify.from_pretrained(large, **names, compare=False).save(folder / "stored.json")
+    fpverify.from_pretrained(folder / "gpt2", **names).save(folder / "from-folder.json")
     (folder / "dfa.json").write_text(json.dumps(fpverify.language("contains-a").to_json()))
     (folder / "forged.json").write_text(
         json.dumps(fpverify.collapse("contains-a").certificate() | {"verdict": "proved"})
@@ -233,11 +319,46 @@ def write_files(folder):
     (folder / "surprise.toml").write_text(f"{heading}\n\n{first_claim.replace('accepted', 'rejected')}")
 
 
+def lattice_verdicts():
+    networks, lattice = DATA / "networks", {"engine": "lattice"}
+    yield "lattice", fpverify.recognizes("trained", formula="#[a] > 0", up_to=20, **lattice)
+    yield "lattice-prefix", fpverify.recognizes(networks / "starts-a-3x16.json", "a.*", up_to=8, **lattice)
+    yield "lattice-collapse", fpverify.collapse("trained", bound=2, up_to=9, inputs="a.*", **lattice)
+    majority = {"model": networks / "majority-1x16.json", "formula": "#[a] > #[b]"}
+    yield "horizon", fpverify.recognizes(**majority)
+    yield "any-kernel-horizon", fpverify.recognizes(**majority, any_kernel=True)
+    yield "any-kernel", fpverify.recognizes("trained", ".*a.*", up_to=20, any_kernel=True)
+    yield "any-kernel-collapse", fpverify.collapse("trained", bound=2, up_to=9, inputs="a.*", any_kernel=True)
+    yield (
+        "any-kernel-unknown",
+        fpverify.recognizes(**majority, like="torch-bfloat16", any_kernel=True, **lattice),
+    )
+    placed = json.loads(majority["model"].read_text())
+    placed["positions"] = {"type": "learned", "table": (np.eye(12, 16) / 64).tolist()}
+    yield (
+        "any-kernel-positions",
+        fpverify.recognizes(Decoder.from_json(placed), formula="#[a] > #[b]", any_kernel=True),
+    )
+
+
 def verdicts(files):
-    """Evidence of the kinds, and with the options, that tests/data/certificates/ has no example of."""
-    load, deep = Decoder.load, rows("collapse.jsonl")
+    """Evidence of every kind, and with every option."""
+    load = Decoder.load
     up, ranges = load("majority", format="e3m2", rounding="up"), files / "ranges.json"
     yield "stored-weights", fpverify.recognizes(files / "stored.json", ".*", up_to=2)
+    yield "enumeration", fpverify.recognizes("contains-a", ".*a.*", up_to=5, engine="enumeration")
+    yield "invariant", fpverify.recognizes("contains-a", ".*a.*", engine="invariant")
+    yield "identity", fpverify.equivalent("majority")
+    yield "pumping", fpverify.collapse("contains-a", engine="pumping")
+    yield (
+        "bounded-families",
+        fpverify.collapse(load("contains-a", sum="pairwise"), engine="pumping", timeout=9),
+    )
+    yield "weights", fpverify.collapse(ranges, bound=10, engine="smt")
+    yield "vectors", fpverify.assumption("two-layer", over="finite")
+    yield "cases", fpverify.check(DATA / "certificates" / "v1-cases.json").verdict
+    yield "boxed-cases", fpverify.check(DATA / "certificates" / "v1-boxed-cases.json").verdict
+    yield from lattice_verdicts()
     yield "every-step", fpverify.collapse(up, steps="all")
     yield "every-step-pair", fpverify.collapse(up, bound=4, steps="all")
     yield "growing-steps", fpverify.recognizes("contains-a", ".*a.*", steps="n", up_to=3, inputs=".+")
@@ -262,16 +383,14 @@ def verdicts(files):
             fpverify.recognizes(load("contains-a", sum=order), ".*a.*", engine="invariant"),
         )
         yield f"saturation-{order}", fpverify.collapse(load("majority", sum=order), engine="saturation")
-    wanted = {"exact_first_layer", "splits"}
-    for row in deep[30:]:
-        found = fpverify.collapse(Decoder.from_json(row["model"]), engine="saturation", timeout=3)
-        parts = found.certificate()["evidence"]["parts"] if found.verdict == "proved" else []
-        for option in [option for option in sorted(wanted) if any(part[option] for part in parts)]:
-            wanted.remove(option)
-            yield f"saturation-{option.replace('_', '-')}", found
-        if not wanted:
-            return
-    raise RuntimeError(f"no recorded decoder needs {wanted}")
+    for option in ("exact-first-layer", "splits"):
+        earlier = DATA / "releases" / "0dfb8b0" / "certificates" / f"saturation-{option}.json"
+        yield earlier.stem, fpverify.check(earlier).verdict
+
+
+def logits_of(path):
+    decoder = Decoder.load(path)
+    return fpverify.run(decoder, "abba" if "b" in decoder.alphabet else "aaaa").logits
 
 
 def record(folder):
@@ -280,15 +399,19 @@ def record(folder):
     (folder / "certificates").mkdir()
     for name, verdict in verdicts(folder / "files"):
         verdict.save(folder / "certificates" / f"{name}.json")
-    certificates = [*(folder / "certificates").iterdir(), *(folder.parents[1] / "certificates").iterdir()]
-    models = ("blocks.json", "stored.json", "overflowing.json")
+    certificates = (folder / "certificates").iterdir()
+    models = ["blocks.json", "stored.json", "overflowing.json", "from-folder.json"]
+    models += sorted(path.name for path in (folder / "files").glob("block-*"))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         shutil.copytree(folder / "files", scratch, dirs_exist_ok=True)
         answers = {line: answer(line) for line in COMMAND_LINES}
-        logits = {name: np.array(fpverify.run(name, "abba").logits).astype(str).tolist() for name in models}
+        logits = {name: np.array(logits_of(name)).astype(str).tolist() for name in models}
+    python, shown_flags = shown_interface()
     recorded = {
-        "python": python_interface(),
-        "flags": flags(),
+        "python": python,
+        "flags": shown_flags,
+        "commands": {page.name: commands_in(page) for page in PAGES if commands_in(page)},
+        "programs": {page.name: blocks(page, "python") for page in PAGES if blocks(page, "python")},
         "answers": answers,
         "logits": logits,
         "facts": {

@@ -2,35 +2,16 @@
 
 import json
 import re
-import shlex
-import shutil
 
 import pytest
-from helpers import ROOT, example
+from helpers import PAGES, ROOT, blocks, commands_in, example, follow
 
 import fpverify
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
-    )
-
-
-def commands(page):
-    return [
-        line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("fpverify ")
-    ]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
 def test_commands_exit_as_their_comments_say(cli, page, tmp_path):
-    shutil.copytree(ROOT / "proofs", tmp_path / "proofs")
-    for line in commands(page):
-        expected = re.search(r"# exit (\d)", line)
-        assert cli(*shlex.split(line, comments=True)[1:])[0] == int(expected[1] if expected else 0), line
+    follow(commands_in(page), cli, tmp_path)
 
 
 def test_the_python_page(tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def test_any_name_can_be_a_letter(letters, text):
     ("text", "at", "message"),
     [
         ("#[a] > #[c]", 10, '"c", which is not in the alphabet'),
-        ("#[a] = #[b]", 6, "equality is =="),
+        ("#[a] = #[b]", 6, "write == for ="),
         ("#[a] > #[b", 11, "ends too early"),
         ("", 1, "ends too early"),
         ("#[a] and b", 1, "a number where a truth value belongs"),
@@ -164,3 +164,49 @@ def test_a_suite_takes_formulas_and_any_kernel(cli, tmp_path):
     )
     runs = [json.loads(cli("prove", "s.toml", "--json")[1])["claims"][0] for _ in range(2)]
     assert [(run["passed"], run["reused"]) for run in runs] == [(True, False), (True, True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("#[a] ≥ 1", "write >= for ≥"),
+        ("#[a] => 1", "write >= for =>"),
+        ("#[a] <> 1", "write != for <>"),
+        ("#[a] > 0 && #[b] > 0", "write and for &&"),
+        ("#[a] > 0 || b", "write or for ||"),
+        ("!a", "write not for !"),
+        ("#[a] > 0 AND b", "write and for AND"),
+        ("NOT a", "write not for NOT"),
+        ("NOT (a or b)", "write not for NOT"),
+        ("True", 'did you mean "true"?'),
+        ("#[a] > 0.5 * #[b]", "numbers are whole"),
+        ("#[a] / 2 > 1", "numbers are whole"),
+        ("#a > 0", "a count is written #[a]"),
+        ("2#[a] > 0", "a product needs its sign"),
+        ("#[a] % 2 == 0", "there is no remainder"),
+        ("#[(] > 0", 'write the letter in quotes, as "("'),
+        ("#[)] > 0", 'write the letter in quotes, as ")"'),
+        ("#[a] > 0 ; b", 'has an unexpected ";"\n'),
+    ],
+)
+def test_advice_fits_the_slip(text, advice):
+    with pytest.raises(InputError, match=re.escape(advice)):
+        read_formula(text, Alphabet("ab()"))
+
+
+@pytest.mark.parametrize("answer", [None, "False", 0.3, [True]], ids=repr)
+def test_a_predicate_must_give_a_truth_value(answer):
+    with pytest.raises(InputError, match="must give True or False"):
+        fpverify.recognizes("contains-a", predicate=lambda word: answer)
+
+
+def test_numpys_truth_values_and_counts_serve():
+    for predicate in (lambda word: np.bool_("a" in word), lambda word: word.count("a")):
+        assert fpverify.recognizes("contains-a", predicate=predicate, up_to=4).verdict == "proved"
+
+
+def test_build_takes_a_formula(cli):
+    assert cli("build", "--alphabet", "ab", "--formula", "#[a] > 0", "-o", "m.json")[0] == 0
+    assert cli("recognizes", "m.json", "--regex", ".*a.*")[0] == 0
+    code, _, err = cli("build", "--alphabet", "ab", "--formula", "#[a] > #[b]", "-o", "m.json")
+    assert code == 2 and "no construction fits" in err

@@ -80,7 +80,7 @@ def test_collapse_on_a_large_alphabet_needs_no_table_of_pairs(monkeypatch):
 def test_a_huge_sweep_makes_its_cells_as_it_goes(monkeypatch):
     made, make = [], cells._claim
     monkeypatch.setattr(cells, "_claim", lambda *arguments: made.append(0) or make(*arguments))
-    monkeypatch.setattr(running, "ask", lambda claim, *_, **__: fpverify.Verdict("unknown", claim))
+    monkeypatch.setattr(running, "improved", lambda standing, *_: standing.verdict())
 
     def stop(_):
         raise KeyboardInterrupt

@@ -66,7 +66,7 @@ def weights(tmp_path):
 def test_no_output_replaces_a_file_that_the_command_reads(cli, tmp_path, weights, line):
     before = contents(tmp_path)
     code, _, err = cli(*line.replace("WEIGHTS", weights).split())
-    assert (code, "also uses it" in err) == (2, True)
+    assert code == 2 and ("also uses it" in err or "would be lost" in err)
     assert contents(tmp_path) == before
 
 
@@ -90,7 +90,7 @@ def test_python_never_writes_over_the_weights(tmp_path, weights):
     ("line", "written"),
     [
         ("collapse contains-a --certificate c.json --smtlib q.smt2", ["c.json", "q.smt2"]),
-        ("recognizes contains-a --regex B --json --certificate c.json", ["c.json"]),
+        ("recognizes contains-a --regex b --json --certificate c.json", ["c.json"]),
         ("sweep collapse majority --no-cache --latex t.tex", ["t.tex"]),
         ("prove s.toml --no-certificates --report r.html", ["r.html"]),
     ],

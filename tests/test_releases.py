@@ -5,11 +5,15 @@ import shutil
 
 import pytest
 import releases
-from helpers import DATA, equal
+from helpers import DATA, PAGES, blocks, commands_in, equal, follow
 
 import fpverify
 
 RELEASES = sorted((DATA / "releases").iterdir())
+NEWEST = DATA / "releases" / "5622149"
+"""Its manual shows all that earlier ones did. Of those, only the stored files are kept."""
+NEW_DEFAULTS = ("any_kernel", "--any-kernel")
+"""CHANGELOG.md has the upgrade step."""
 
 
 def recorded(release, name):
@@ -26,7 +30,7 @@ def broken_calls(old, new):
     for name, about in old.items():
         if name not in new:
             yield f"{name} is gone"
-        elif about["default"] not in (None, new[name]["default"]):
+        elif about["default"] not in (None, new[name]["default"]) and name not in NEW_DEFAULTS:
             yield f"the default of {name} has changed"
     for name in new.keys() - old.keys():
         if new[name]["default"] is None and "VAR" not in new[name]["kind"]:
@@ -46,7 +50,7 @@ def test_each_way_to_break_a_call_is_noticed():
     assert all(list(broken_calls(old, releases.parameters(new))) for new in changes)
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [NEWEST], ids=lambda path: path.name)
 class TestRelease:
     def test_names_and_signatures(self, release):
         old, new = recorded(release, "python"), releases.python_interface()
@@ -62,7 +66,9 @@ class TestRelease:
     def test_flags(self, release):
         new = releases.flags()
         for command, flags in recorded(release, "flags").items():
-            assert {flag: new[command][flag] for flag in flags} == flags, command
+            for flag, about in flags.items():
+                changed = {"default": about["default"]} if flag in NEW_DEFAULTS else {}
+                assert new[command][flag] | changed == about, (command, flag)
             assert not [flag for flag in new[command].keys() - flags if new[command][flag]["required"]]
 
     def test_exit_codes_json_keys_and_written_files(self, release, tmp_path, monkeypatch):
@@ -74,12 +80,39 @@ class TestRelease:
                 assert place in new["keys"], (line, place)
                 assert kind in ("NoneType", new["keys"][place]), (line, place)
 
-    def test_model_files_open_whole(self, release):
-        for name, logits in recorded(release, "logits").items():
-            path = release / "files" / name
-            assert equal(fpverify.run(path, "abba").logits, logits), name
-            saved, read = json.loads(path.read_text()), fpverify.Decoder.load(path).to_json()
-            assert saved | {"weights": None} == read | {"weights": None}, name
+
+def rewritten(name, today):
+    """The release's examples, by page. Those that today's manual has unchanged are run by its own tests."""
+    unchanged = [today(page) for page in PAGES]
+    found = recorded(NEWEST, name).items()
+    return [pytest.param(examples, id=page) for page, examples in found if examples not in unchanged]
+
+
+@pytest.mark.parametrize("lines", rewritten("commands", commands_in))
+def test_the_commands_of_the_released_manual(lines, cli, tmp_path):
+    follow(lines, cli, tmp_path)
+
+
+@pytest.mark.parametrize("program", rewritten("programs", lambda page: blocks(page, "python")))
+def test_the_programs_of_the_released_manual(program, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(program), {})
+    assert list(tmp_path.glob("*.json"))
+
+
+@pytest.mark.filterwarnings("ignore::fpverify.WeightWarning")
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_model_files_open_whole(release):
+    for name, logits in recorded(release, "logits").items():
+        path, elsewhere = release / "files" / name, {"weights": None, "source": None}
+        assert equal(releases.logits_of(path), logits), name
+        saved, read = json.loads(path.read_text()), fpverify.Decoder.load(path).to_json()
+        assert saved | elsewhere == read | elsewhere, name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_suites_pass(release):
+    assert fpverify.prove(release / "files" / "suite.toml", certificates=None).passed
 
 
 FACTS = {name: facts for release in RELEASES for name, facts in recorded(release, "facts").items()}

@@ -5,6 +5,7 @@ import json
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from helpers import HERE, ROOT, decide, example, model_of, one_head
 
@@ -140,7 +141,9 @@ def test_a_restriction_goes_wherever_the_verdict_goes(cli, tmp_path, model, clai
         (tmp_path / "t.csv")
         .read_text()
         .splitlines()[0]
-        .endswith("inputs,ranges,checked_up_to,shortest,any_kernel")
+        .endswith(
+            "inputs,ranges,checked_up_to,shortest,any_kernel,stated_order_holds,stated_order_up_to,restrictions,fails_in_pytorch"
+        )
     )
 
 
@@ -195,27 +198,76 @@ def test_a_claim_about_no_words_is_bad_input(cli, tmp_path, line):
         "prove s.toml",
     ],
 )
-def test_a_character_outside_the_alphabet_gets_one_warning(cli, tmp_path, line):
+def test_a_character_outside_the_alphabet_is_bad_input(cli, tmp_path, line):
     entry = 'name="c"\nmodel="contains-a"\nquestion="recognizes"\nregex=".*a.*|B"\nexpect="proved"'
     (tmp_path / "s.toml").write_text(f"[[claim]]\n{entry}")
     code, _, err = cli(*line.split())
-    assert (code, err.count("\n")) == (0, 1)
+    assert (code, err.count("\n")) == (2, 1)
     assert 'has "B", which is not in the alphabet (a, b); did you mean "b"?' in err
 
 
 @pytest.mark.parametrize(
     ("regex", "named"),
-    [("a b", '" "'), ("[^c]", '"c"'), ("[A-Z]", '"A-Z"'), (r"\d", r'"\\d"'), ("(?=x)(?:y|a)*", '"x", "y"')],
+    [
+        ("a b", '" "'),
+        ("[^c]", '"c"'),
+        ("[^ε]", '"ε"'),
+        ("[A-Z]", '"A-Z"'),
+        (r"\d", r'"\\d"'),
+        ("(?=x)(?:y|a)*", '"x", "y"'),
+    ],
 )
 def test_strays_are_found_in_every_part_of_a_regex(regex, named):
-    with pytest.warns(UserWarning, match=re.escape(f"has {named}, which")):
+    with pytest.raises(fpverify.InputError, match=re.escape(f"has {named}, which")):
         announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex))
 
 
 @pytest.mark.parametrize("regex", ["(?i)AB", "(?i:A)b", "[a-z]", r"\w\S", "(?x) a b # c"])
-def test_what_can_match_gets_no_warning(regex, recwarn):
-    announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex))
-    assert not recwarn.list
+def test_what_can_match_is_taken(regex):
+    assert announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex)).regex == regex
+
+
+@pytest.mark.parametrize("regex", ["ε", "ε|.*a.*", "a|ε", "(a|ε)b", "[aε]+b", "ε*aε", "(?!ε$).*"])
+def test_epsilon_is_the_empty_word(regex):
+    target = announced(Claim(RECOGNIZES, CONTAINS_A, regex=regex)).target
+    spelt = regex.replace("[aε]", "(a|)").replace("ε", "(?:)")
+    for word in ("", "a", "b", "ab", "aab", "ba"):
+        state = target.walk(target.starts, np.array([["ab".index(letter) for letter in word]], int))
+        assert target.label[state][0] == bool(re.fullmatch(spelt, word)), word
+
+
+def test_a_letter_called_epsilon_stays_a_letter():
+    decoder = fpverify.Decoder.from_json(example("contains-a") | {"alphabet": ["ε", "b"]})
+    assert fpverify.recognizes(decoder, ".*ε.*", **HERE).verdict == "proved"
+
+
+def test_a_released_certificate_may_name_a_character_that_no_letter_has():
+    certificate = fpverify.recognizes("contains-a", ".*a.*", **HERE).certificate()
+    certificate["claim"]["regex"] += "|B"
+    assert fpverify.check(certificate, **HERE).valid
+
+
+@pytest.mark.parametrize(
+    ("question", "asked", "headline"),
+    [
+        (
+            "recognizes",
+            {"regex": "a"},
+            "Refuted: the decoder does not accept exactly the words that match a.",
+        ),
+        (
+            "recognizes",
+            {"regex": ".*a.*", "engine": "pumping"},
+            "Unknown: whether the decoder accepts exactly",
+        ),
+        ("collapse", {}, "Refuted: Lemma 5.3 fails, for not all long enough words"),
+        ("assumption", {"over": "finite"}, "Refuted: Assumption 5.1 fails, for two finite layer inputs"),
+        ("equivalent", {"other": "majority"}, "Refuted: the two decoders do not give the same output"),
+    ],
+)
+def test_a_headline_is_true_as_it_stands(question, asked, headline):
+    model = "two-layer" if question == "assumption" else "contains-a"
+    assert str(getattr(fpverify, question)(model, **asked, **HERE)).startswith(headline)
 
 
 @pytest.mark.parametrize(

@@ -85,13 +85,13 @@ def test_a_bad_setting_is_refused_before_any_cell_runs(cli, tmp_path, monkeypatc
 
 
 def test_a_cell_that_crashes_is_reported_and_tried_again(cli, tmp_path, monkeypatch):
-    def ask(claim, *arguments, ask=running.ask, **keywords):
-        if claim.model.arithmetic.rounding == "up":
+    def improved(standing, *arguments, improved=running.improved):
+        if standing.claim.model.arithmetic.rounding == "up":
             raise InternalError("a worker ended without an answer")
-        return ask(claim, *arguments, **keywords)
+        return improved(standing, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(running, "ask", ask)
+        patch.setattr(running, "improved", improved)
         code, _, err = cli(*GRID, "--csv", "s.csv")
     assert code == 4 and "without an answer" in err
     assert [row["verdict"] for row in table(tmp_path / "s.csv")] == ["refuted", "error"] * 2
@@ -117,12 +117,17 @@ def test_a_killed_sweep_loses_and_repeats_nothing(cli, tmp_path):
         [*GRID, "--divide", "weights,output", "--bound", "50", "--csv", "s.csv"],
         tmp_path / "s.csv",
     )
+
+    def finished():
+        return [row for row in table(path) if row["verdict"] != "unfinished"]
+
     with subprocess.Popen(
         [sys.executable, "-m", "fpverify", *arguments, "--jobs", "1"], cwd=tmp_path
     ) as process:
-        wait_until(lambda: path.exists() and len(table(path)) >= 2)
+        wait_until(lambda: path.exists() and len(finished()) >= 2)
         process.kill()
-    before = table(path)
+    before = finished()
+    assert len(table(path)) == 8
     cells = json.loads(cli(*arguments, "--json")[1])["cells"]
     assert len(before) < len(cells) == len(table(path)) == 8
     assert table(path)[: len(before)] == before and all(cell["resumed"] for cell in cells[: len(before)])

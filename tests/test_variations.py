@@ -128,7 +128,9 @@ def test_bounds_allow_what_words_give(seed, monkeypatch):
                 induction.invariant_words(claim, part, None),
                 {claim.model: BoxForward(claim.model)},
             )
-            allowed = induction.observed_on_boxes(claim, words, forwards, _Iterating(part, 2**22), 0)
+            allowed = induction.observed_on_boxes(
+                claim, words, forwards, _Iterating(part, 2**22, lambda: None), 0
+            )
         assert observed(data, length, 4) <= allowed
         return True
 

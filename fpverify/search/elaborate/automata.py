@@ -5,6 +5,8 @@ so each of its lanes gets a copy of the graph. An earlier layer is asked at ever
 side by side, and forgets each as soon as no later position can ask for it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fpverify.errors import LimitError
@@ -39,17 +41,21 @@ def _live_slots(fold: Fold) -> Array:
 
 
 class Explorer(Prover):
-    def __init__(self, states: int = MOST_STATES) -> None:
-        self.states, self.limit = states, _NUMBERS_PER_STATE * states
+    """It calls `pause` often, so that a caller can let other work run."""
+
+    def __init__(self, states: int = MOST_STATES, pause: Callable[[], None] = lambda: None) -> None:
+        self.states, self.limit, self._pause = states, _NUMBERS_PER_STATE * states, pause
 
     def refinement(self, graph: Graph) -> Refinement:
         return _nodes(by_last_item(graph.automaton, graph.item, self.states))
 
     def copies(self, automaton: Automaton, states: Array, lanes: Array) -> Copies:
+        self._pause()
         found = split(automaton, states, lanes, self.states)
         return Copies(found.origin, found.registers[:, 0], found.automaton.next)
 
     def groups(self, automaton: Automaton, tags: list[Array]) -> Array:
+        self._pause()
         return merge(automaton, *tags, rounds=256)[1]
 
     def sums(self, fold: Fold) -> Sums:
@@ -73,6 +79,7 @@ class Explorer(Prover):
         live = np.ones((len(base), 1), bool) if slots == 1 else _live_slots(fold)
 
         def step(state: Array, column: Array, before: Array) -> Array:
+            self._pause()
             after = words.step(before, terms.take(fold.row[state, column], axis=0))
             return (
                 after

@@ -8,6 +8,7 @@ import numpy as np
 from fpverify.errors import LimitError
 from fpverify.search.elaborate.automata import MOST_STATES, Explorer
 from fpverify.search.engines.findings import Conclusion, Findings, Work
+from fpverify.search.engines.pausing import in_turns
 from fpverify.search.engines.planning import has_small_automaton
 from fpverify.search.engines.probe import horizon
 from fpverify.search.engines.pumping import settle
@@ -35,6 +36,10 @@ def _limits(findings: Findings) -> Iterator[int]:
 def applies(claim: Claim) -> bool:
     settings = [model.arithmetic.in_effect for model in claim.models]
     return isinstance(claim.steps, int) and all(a.sum == "sequential" and a.block == 1 for a in settings)
+
+
+def _explored(claim: Claim, last: int | None, limit: int) -> Generator[float, None, tuple[Lemma, Sightings]]:
+    return in_turns(lambda pause: by_automaton(claim, last, Explorer(limit, pause)))
 
 
 def _read_off(findings: Findings, found: Lemma, sightings: Sightings) -> None:
@@ -87,7 +92,7 @@ def automaton(findings: Findings) -> Work:
             else [None, *[needed] * (needed is not None and needed <= 4096)]
         ):
             try:
-                found, sightings = by_automaton(claim, last, Explorer(limit))
+                found, sightings = yield from _explored(claim, last, limit)
                 if claim.question.finds_language:
                     _language(findings, sightings, limit)
                 else:
@@ -106,7 +111,7 @@ def _bounded(findings: Findings, last: int, limit: int) -> Generator[float, None
     """Prove what can be within the limit, so that an `unknown` says more. Gives the length to try next."""
     try:
         while last < (findings.last_needed or 2**12):
-            _read_off(findings, *by_automaton(findings.claim, last, Explorer(limit)))
+            _read_off(findings, *(yield from _explored(findings.claim, last, limit)))
             last += last // 2
             yield 1
     except LimitError:

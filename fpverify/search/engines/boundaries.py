@@ -30,6 +30,7 @@ def _at_length(prober: Prober, length: int) -> Work:
     for first, second in itertools.combinations(few, 2):
         words = np.where(np.arange(length) < np.arange(length + 1)[:, None], first, second)
         turns = np.flatnonzero(np.diff(prober.labels(words)))[:_MOST_TURNS]
+        yield 1  # there may be no turn, at this length or at any
         for row in np.union1d(turns, turns + 1):
             prober.words(_orders(prober, words[row]))
             yield 1

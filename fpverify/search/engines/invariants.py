@@ -1,5 +1,7 @@
 """Finding inductive boxes: iterate to a fixed point, widening along powers of two, where sums stall."""
 
+import functools
+
 import numpy as np
 
 from fpverify.errors import ContradictionError, LimitError
@@ -7,6 +9,7 @@ from fpverify.search.elaborate.evidence import confirmed
 from fpverify.search.elaborate.invariants import MOST_BOXES, BoxProver, encode
 from fpverify.search.engines.findings import Findings, Work
 from fpverify.search.engines.partitions import partitions
+from fpverify.search.engines.pausing import Pause, in_turns
 from fpverify.trusted.arithmetic.arrays import Array, flat
 from fpverify.trusted.arithmetic.bounds import NOTHING, box, hull_by, join, within
 from fpverify.trusted.arithmetic.rounding import binade, quiet
@@ -55,7 +58,7 @@ def _order(automaton: Automaton) -> tuple[Array, Array]:
     return rank, looping
 
 
-def fixed_point(automaton: Automaton, running: OnBoxes, terms: Array) -> Array:
+def fixed_point(automaton: Automaton, running: OnBoxes, terms: Array, pause: Pause = lambda: None) -> Array:
     source, _, target = automaton.edges()
     boxes = np.full((len(automaton), *terms.shape[1:], running.start.size), NOTHING)
     boxes[automaton.starts] = running.start
@@ -63,6 +66,7 @@ def fixed_point(automaton: Automaton, running: OnBoxes, terms: Array) -> Array:
     growths, pending = np.zeros(len(automaton), int), np.zeros(len(automaton), bool)
     pending[automaton.starts] = True
     while pending.any():
+        pause()
         now = pending & (rank == rank[pending].min())
         pending &= ~now
         edges = np.flatnonzero(now[source])
@@ -83,14 +87,15 @@ def fixed_point(automaton: Automaton, running: OnBoxes, terms: Array) -> Array:
 class _Iterating(BoxProver):
     """Records its boxes in the part."""
 
-    def __init__(self, part: Invariant, limit: int) -> None:
+    def __init__(self, part: Invariant, limit: int, pause: Pause) -> None:
         super().__init__(limit)
-        self.part = part
+        self.part, self._pause = part, pause
 
     def boxes(self, fold: Fold, shape: tuple[int, ...]) -> Array:
         if not isinstance(fold.running, OnBoxes):
             raise TypeError("this prover proposes boxes")
-        boxes = fixed_point(fold.automaton, fold.running, fold.terms[fold.row[fold.automaton.next >= 0]])
+        terms = fold.terms[fold.row[fold.automaton.next >= 0]]
+        boxes = fixed_point(fold.automaton, fold.running, terms, self._pause)
         self.part.boxes.append(encode(boxes))
         return boxes
 
@@ -103,6 +108,7 @@ def find_invariant(
     solver: bool = False,
     limit: int = MOST_BOXES,
     family: Family | None = None,
+    pause: Pause = lambda: None,
 ) -> Lemma | None:
     """None if the boxes allow an observation that the claim rules out."""
     table = [[0] * claim.model.letters] if partition is None else partition.next.tolist()
@@ -110,7 +116,7 @@ def find_invariant(
     splits = 0 if solver or len(table) * len(classes) > 4096 else min(6, 2 * claim.model.width)
     part = Invariant(first, last, table, [], solver, splits)
     try:
-        found = by_invariant(claim, part, _Iterating(part, limit), family)
+        found = by_invariant(claim, part, _Iterating(part, limit, pause), family)
     except ContradictionError:
         return None
     return confirmed(claim, found)
@@ -121,7 +127,7 @@ def invariants(findings: Findings, solver: bool = False) -> Work:
     for counted, partition in partitions(findings):
         if findings.witness and counted > 2:
             return
-        if len(partition) > _MANY_STATES:  # the attempt cannot be interrupted, so other engines go first
+        if len(partition) > _MANY_STATES:  # the attempt will be long, so other engines go first
             yield min((len(partition) / _MANY_STATES) ** 2, 200)
         if findings.seeks_bound:
             first = max(findings.floor, counted)
@@ -133,7 +139,8 @@ def invariants(findings: Findings, solver: bool = False) -> Work:
         )
         for last in lasts if first <= 4096 and first < (findings.bound or np.inf) else []:
             findings.report(f"looking for an invariant over {len(partition):,} classes of prefixes")
-            found = find_invariant(claim, first, last, partition, solver, limit)
+            attempt = functools.partial(find_invariant, claim, first, last, partition, solver, limit, None)
+            found = attempt() if solver else (yield from in_turns(attempt))  # Z3 stays in one thread
             if found is not None and findings.proved(found):
                 break
             yield 1

@@ -36,7 +36,7 @@ from fpverify.trusted.model.words import budget, indices
 from fpverify.trusted.simulator.pumping import never_settles
 
 PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
-_SECONDS_FOR_A_SAMPLE = 0.1
+_STEPS_FOR_A_SAMPLE = 8
 _PAIRED_LETTERS_A_SECOND = 400
 """A proof of collapse looks at every pair of letters, in steps that cannot be interrupted."""
 
@@ -101,7 +101,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
             ),
             (
                 not findings.seeks_bound and claim.steps != "all",
-                Task("smt", weights.solve(findings), 0.2, 0.25),
+                Task("smt", weights.solve(findings, is_alone=engine == "smt"), 0.2, 0.25),
             ),
             (True, Task("search", _sample_weights(findings), 0.1, pumps=True)),
         ]
@@ -112,7 +112,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
             findings.limits["smt"] = (
                 "at every length, it needs sequential sums and a constant number of steps"
             )
-        result = [Task("smt", solving.unrolling(findings), 0.01)] * (claim.steps != "all")
+        result = [Task("smt", solving.unrolling(findings, is_alone=True), 0.01)] * (claim.steps != "all")
         if steppable and claim.up_to is None:
             result.append(Task("invariant", invariants(findings, solver=True)))
             result += [Task("families", solving.families(findings), 0.1)] * findings.seeks_bound
@@ -179,7 +179,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
         (
             claim.up_to is not None and claim.steps != "all",
-            Task("smt", solving.unrolling(findings, 2.0), 2.0 + solver_delay, 2),
+            Task("smt", solving.unrolling(findings, is_alone=False), 2.0 + solver_delay, 2),
         ),
     ]
     for _, task in table if claim.question.about_pairs else ():
@@ -226,13 +226,16 @@ def _learn_language(findings: Findings, engine: str) -> Work:
 def _sample_weights(findings: Findings) -> Work:
     """Look for a failing decoder among the corners and random points of the ranges.
 
-    Each round begins with the same ones again, and gives each more time. So a busy machine only delays a find.
+    Each round begins with the same ones again, and gives each more steps. Those are counted rather than timed, so a
+    busy machine only delays a find.
     """
     for round_number in itertools.count(1):
         for values in itertools.islice(weights.samples(findings.claim.model), 2 << round_number):
-            inner = weights.narrowed(findings, values, _SECONDS_FOR_A_SAMPLE * round_number)
+            inner = weights.narrowed(findings, values)
             refuters = [task for task in tasks(inner, "auto") if task.name not in PROVERS]
-            yield from (1 for _ in run(inner, refuters, polish=0))
+            refuters = [task for task in refuters if task.name == "pumping" or not findings.seeks_bound]
+            steps = run(inner, refuters, polish=0)
+            yield from (1 for _ in itertools.islice(steps, _STEPS_FOR_A_SAMPLE * round_number))
             if weights.adopt(findings, inner, values):
                 return
             yield 1

@@ -1,6 +1,9 @@
 """Z3 on the unrolled forward pass, one window of lengths after another."""
 
+import functools
 import math
+from collections.abc import Callable, Generator
+from typing import TypeVar
 
 from fpverify.errors import InternalError, LimitError
 from fpverify.search.elaborate.export import operations, word_for_each_ending
@@ -11,15 +14,34 @@ from fpverify.trusted.kernel.lemmas import Lemma
 from fpverify.trusted.model.words import Word, spell
 from fpverify.trusted.smt.unrolling import Unrolled
 
+T = TypeVar("T")
+
 _FIRST_WINDOW = 3
+_FIRST_SECONDS, _GROWTH = 2.0, 4
 MOST_OPERATIONS = 10**6
 
 
-def unrolling(findings: Findings, patience: float | None = None) -> Work:
-    """With `patience`, a query gets that many seconds, and more each time that it runs out."""
-    claim = findings.claim
+class Patience:
+    """Z3 cannot pause. So where it shares the time, a query gets a few seconds, and more each time they run out."""
+
+    def __init__(self, findings: Findings, is_alone: bool) -> None:
+        self._findings, self._seconds = findings, math.inf if is_alone else _FIRST_SECONDS
+
+    def through(self, query: Callable[[float], T]) -> Generator[float, None, T]:
+        while True:
+            try:
+                return query(min(self._seconds, self._findings.seconds_left))
+            except LimitError:
+                if self._seconds >= self._findings.seconds_left:
+                    raise
+            self._seconds *= _GROWTH
+            yield _GROWTH
+
+
+def unrolling(findings: Findings, is_alone: bool) -> Work:
+    claim, patience = findings.claim, Patience(findings, is_alone)
     while findings.reach() < (needed := math.inf if findings.last_needed is None else findings.last_needed):
-        if patience and findings.conclusion():
+        if not is_alone and findings.conclusion():
             return
         first, floor = int(findings.reach()) + 1, findings.floor
         # A symbolic length hides which token stands where, which costs little only in the simplest case.
@@ -29,15 +51,7 @@ def unrolling(findings: Findings, patience: float | None = None) -> Work:
             raise LimitError(f"the formula for {last:,} letters would be too large")
         findings.report(f"Z3 is solving for {last:,} letters")
         unrolled = Unrolled(claim, first, last)
-        while True:
-            try:
-                holds = _decide_window(findings, unrolled, patience or math.inf)
-                break
-            except LimitError:
-                if patience is None or findings.seconds_left <= 0:
-                    raise
-                patience *= 4
-                yield 4
+        holds = yield from patience.through(functools.partial(_decide_window, findings, unrolled))
         if not holds and findings.seeks_bound:
             # An output has changed, so the windows before this one belong to a bound that is too small.
             findings.lemmas = [
@@ -66,7 +80,7 @@ def _decide_window(findings: Findings, unrolled: Unrolled, seconds: float) -> bo
     claim, (word,) = findings.claim, unrolled.words
     known = _expected(findings, word.first, word.last) if claim.question.about_pairs else {}
     expected = {claim.model.alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
-    values = unrolled.decide(expected, min(seconds, findings.seconds_left))
+    values = unrolled.decide(expected, seconds)
     if isinstance(values, Lemma):
         return findings.proved(values)
     found = spell(word.read(values), claim.model.alphabet)

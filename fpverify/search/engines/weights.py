@@ -1,8 +1,8 @@
 """Claims about ranges of weights: Z3 over all the decoders at once, and single decoders that refute them."""
 
 import dataclasses
+import functools
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fpverify.errors import InternalError, LimitError
 from fpverify.search.elaborate.export import operations
 from fpverify.search.engines.findings import Findings, Work
-from fpverify.search.engines.solving import MOST_OPERATIONS
+from fpverify.search.engines.solving import MOST_OPERATIONS, Patience
 from fpverify.trusted.arithmetic.rounding import round_weights
 from fpverify.trusted.kernel.lemmas import Lemma
 from fpverify.trusted.model import ranges
@@ -32,10 +32,10 @@ def samples(model: Model) -> Iterator[list[float]]:
         yield (round_weights(inner, model.arithmetic.format) if number % 2 else corner).tolist()
 
 
-def narrowed(findings: Findings, values: Sequence[float], seconds: float) -> Findings:
+def narrowed(findings: Findings, values: Sequence[float]) -> Findings:
     """The same claim about one decoder."""
     claim = findings.claim.but(model=ranges.instance(findings.claim.model, values)[0])
-    return Findings(claim, findings.memory, min(findings.deadline, time.monotonic() + seconds))
+    return Findings(claim, findings.memory, findings.deadline)
 
 
 def adopt(findings: Findings, inner: Findings, values: Sequence[float]) -> bool:
@@ -47,9 +47,10 @@ def adopt(findings: Findings, inner: Findings, values: Sequence[float]) -> bool:
     return True
 
 
-def solve(findings: Findings) -> Work:
+def solve(findings: Findings, is_alone: bool) -> Work:
     """Unroll with the weights left free. Collapse takes two lengths at a time, so that they form a chain."""
     claim, chained = findings.claim, findings.claim.question.about_pairs
+    patience = Patience(findings, is_alone)
     if chained and (claim.inputs is not None or not isinstance(claim.steps, int)):
         raise LimitError(
             "with ranges, it takes collapse only on all inputs and for a constant number of steps"
@@ -61,13 +62,13 @@ def solve(findings: Findings) -> Work:
             raise LimitError(f"the formula for {last:,} letters would be too large")
         findings.report(f"Z3 is solving for all weights and {last:,} letters")
         unrolled = Unrolled(claim, first, last)
-        found = unrolled.decide({}, findings.seconds_left)
+        found = yield from patience.through(functools.partial(unrolled.decide, {}))
         if isinstance(found, Lemma):
             findings.proved(found)
             yield 2
             continue
         values = [found[name] for name in unrolled.forwards[0].ops.free_weights]
-        inner = narrowed(findings, values, np.inf)
+        inner = narrowed(findings, values)
         for word in unrolled.words:
             inner.try_word(spell(word.read(found), claim.model.alphabet), "smt")
         if not adopt(findings, inner, values):
