@@ -149,7 +149,7 @@ def test_what_depends_on_the_order_of_a_sum_is_not_proved_for_any_kernel():
 def test_any_kernel_goes_with_the_verdict(cli):
     asked = ["recognizes", network("contains-a-2x16"), "--regex", ".*a.*", "--up-to", 20, "--any-kernel"]
     code, out, err = cli(*asked, "--certificate", "c.json", "--proof", "p", "--smtlib", "q.smt2")
-    assert (code, err.count("was not written")) == (0, 2)
+    assert (code, err.count("was not written")) == (3, 2)
     assert "Kernels: any order" in out
     assert json.loads(cli("check", "c.json", "--json")[1])["any_kernel"] is True
 

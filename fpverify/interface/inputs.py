@@ -79,13 +79,19 @@ def _listed(_: Channel | None, words: Iterable[WordLike], alphabet: Alphabet) ->
     return tuple(_word(word, alphabet, f"word {i} of the list") for i, word in enumerate(words, 1))
 
 
-def _lines(alphabet: Alphabet, path: files.PathLike) -> tuple[Word, ...]:
-    return _listed(None, (line for line in files.read_text(path).splitlines() if line.strip()), alphabet)
+def _lines(_: Channel | None, text: str, alphabet: Alphabet) -> tuple[Word, ...]:
+    return _listed(None, (line for line in text.splitlines() if line.strip()), alphabet)
+
+
+def _words_file(alphabet: Alphabet, path: files.PathLike) -> tuple[Word, ...]:
+    return _lines(None, files.read_text(path), alphabet)
 
 
 def _read_words(words: Words, alphabet: Alphabet, allowed: Limits) -> tuple[Word, ...]:
-    if isinstance(words, os.PathLike):
-        return read_within(allowed, functools.partial(_lines, alphabet), words, _FEW_LETTERS)
+    if isinstance(words, os.PathLike) and os.path.isfile(words):
+        return read_within(allowed, functools.partial(_words_file, alphabet), words, _FEW_LETTERS)
+    if isinstance(words, os.PathLike):  # a worker cannot open this process's pipe
+        return call(_lines, files.read_text(words), alphabet, limits=allowed)
     if isinstance(words, str) or not isinstance(words, Iterable):
         raise InputError(f"words is {quote(words)}, but it must be a list of words")
     words = list(words)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from fpverify import files
-from fpverify.errors import InputError, InternalError, LimitError
+from fpverify.errors import InputError, InternalError, LimitError, printable
 from fpverify.forms.verdict import Verdict
 from fpverify.runtime.jobs import Channel
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -60,10 +60,10 @@ def carried(
     """
     if verdict.verdict == "unknown":
         return verdict._with(carried_reason="the verdict is unknown")
-    if verdict._claim.any_kernel or not verdict._claim.is_regular:
-        return verdict._with(
-            carried_reason="Z3's proofs take one kernel, and a language with a finite automaton"
-        )
+    if verdict._claim.any_kernel:
+        return verdict._with(carried_reason="Z3's proofs are about one kernel, so they need --no-any-kernel")
+    if not verdict._claim.is_regular:
+        return verdict._with(carried_reason="Z3's proofs need a language with a finite automaton")
     seconds = min(seconds, limits.left() or seconds)
     if not limits.in_process:
         limits = dataclasses.replace(limits, deadline=time.monotonic() + seconds)
@@ -79,7 +79,7 @@ def carried(
         try:
             files.write_folder(folder, proof)
         except InputError as error:
-            return verdict._with(carried_reason=str(error))
+            return verdict._with(carried_reason=str(error).removeprefix(f"{printable(str(folder))}: "))
     return verdict._with(carried_reason=None)
 
 

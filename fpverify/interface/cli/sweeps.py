@@ -166,7 +166,7 @@ def horizon(model: str, output: str, **flags: Any) -> None:
     decoder = clock.load(model, options.settings(flags))
     with terminal.progress() as progress:
         verdict = fpverify.recognizes(
-            decoder, **read_language(flags), **asked, **clock.left(progress, _DRAWING_SHARE)
+            decoder, **read_language(flags), **asked, replay="none", **clock.left(progress, _DRAWING_SHARE)
         )
         fpverify.plot_horizon(verdict, output, **clock.left(progress))
 
