@@ -74,7 +74,9 @@ def test_the_bounds_hold_every_result(seed):
     "settings", [{"softmax": "online"}, {"like": "flash-float16"}, {"like": "flash-bfloat16"}]
 )
 def test_a_construction_is_proved_in_any_blocks(settings):
-    verdict = fpverify.recognizes("contains-a", ".*a.*", engine="invariant", **settings, **HERE)
+    verdict = fpverify.recognizes(
+        "contains-a", ".*a.*", engine="invariant", any_kernel=False, **settings, **HERE
+    )
     assert verdict.verdict == "proved" and fpverify.check(verdict.certificate(), **HERE)
 
 
