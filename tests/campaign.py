@@ -14,11 +14,10 @@ import json
 import multiprocessing
 import re
 import sys
-import warnings
 from collections import Counter
 
 import numpy as np
-from helpers import HERE, decide, model_of, modern_model, random_model, varied_model
+from helpers import HERE, decide, model_of, modern_model, random_model, varied_model, with_distance_biases
 from reference import ROUNDINGS, Reference
 
 import fpverify
@@ -62,6 +61,8 @@ class Trial:
         for layer in self.data[0]["layers"] if seed % 13 == 12 and not basic else ():
             if len(layer["query"]["weight"]) == 2 * layer["heads"]:
                 layer["rotary"] = {"pairs": "halves"}
+        if seed % 17 == 16 and not basic:
+            with_distance_biases(self.data[0], seed)
         self.kind, model = QUESTIONS[seed % len(QUESTIONS)], model_of(self.data[0])
         asked = {"steps": 1 if model.classifier else int(random.choice([1, 1, 2, 3]))}
         if random.random() < 0.2:
@@ -170,9 +171,8 @@ class Trial:
             ):
                 yield "a word fails below checked_up_to"
             return
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not every alphabet has a b
-            if not fpverify.check(json.loads(json.dumps(verdict.certificate())), **HERE):
-                yield "its certificate is invalid"
+        if not fpverify.check(json.loads(json.dumps(verdict.certificate())), **HERE):
+            yield "its certificate is invalid"
         if verdict.verdict == "proved":
             lengths = [verdict.bound + i for i in (0, 1, 2) if verdict.bound < 250] if verdict.bound else []
             near = [

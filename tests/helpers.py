@@ -206,6 +206,19 @@ def varied_model(seed, *arguments, **keywords):
     return model
 
 
+def with_distance_biases(model, seed):
+    """Gives each layer slopes or a table."""
+    random = np.random.default_rng([seed, 4])
+    for layer in model["layers"]:
+        if random.random() < 0.5:
+            layer["slopes"] = random.uniform(-0.3, 1, layer["heads"]).tolist()
+        else:
+            table = random.normal(size=(layer["heads"], random.integers(1, 5))).astype(object)
+            table[random.random(table.shape) < 0.1] = "-inf"
+            layer["distance_bias"] = table.tolist()
+    return model
+
+
 def model_of(data, **arithmetic):
     return read_model(data | {"arithmetic": data["arithmetic"] | arithmetic})
 

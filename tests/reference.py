@@ -205,11 +205,22 @@ class Reference:
             result = self.plus([self.op("mul", fading, c) for c in result], news)
         return [self.over(c, total) for c in result]
 
-    def head(self, layer, query, keys, values, outer):
+    def bias(self, layer, head, distance):
+        if "slopes" in layer:
+            exact = gmpy2.mpfr(gmpy2.mpq(-Fraction(layer["slopes"][head]) * distance), 400)
+            return rounded(exact, self.format, "nearest-even")
+        row = layer["distance_bias"][head]
+        return self.weight(row[min(distance, len(row) - 1)])
+
+    def head(self, layer, number, query, keys, values, outer):
         query, keys, values = self.cast(query), [*map(self.cast, keys)], [*map(self.cast, values)]
         scores = [self.dot(query, key) for key in keys]
         if "scale" in layer:
             scores = [self.op("mul", s, self.weight(layer["scale"])) for s in scores]
+        if "slopes" in layer or "distance_bias" in layer:
+            scores = [
+                self.op("add", s, self.bias(layer, number, len(scores) - 1 - j)) for j, s in enumerate(scores)
+            ]
         seen = list(zip(scores, values))[: -1 if layer.get("strict") else None][
             -layer.get("window", len(scores)) :
         ]
@@ -275,7 +286,7 @@ class Reference:
             seen = [each[number] for each in (*earlier, memory)]
             for h in range(heads):
                 keys, values = ([share(v, h * groups // heads, groups) for v in some] for some in zip(*seen))
-                scores, result = self.heads.head(layer, share(query, h, heads), keys, values, self)
+                scores, result = self.heads.head(layer, h, share(query, h, heads), keys, values, self)
                 every_score += scores
                 mixed += self.cast(result)
             mixed = self.affine(layer["output"], mixed) if "output" in layer else mixed

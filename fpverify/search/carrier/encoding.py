@@ -15,6 +15,8 @@ import numpy as np
 from fpverify.errors import LimitError
 from fpverify.search.carrier.terms import Function, Graph, Term, Terms, Weight, call, define, written
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
+from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.arithmetic.rounding import round_weights
 from fpverify.trusted.model.decoder import Layer, Model
 from fpverify.trusted.model.features import EVERY_BLOCK
 from fpverify.trusted.model.forward import Forward, Heads
@@ -95,6 +97,22 @@ class _Pass(Forward[Terms]):
         """Rotary positions never repeat, so a query and a key take them as further parameters."""
         return self.ops.graph.vector("w", width, self.ops.format)
 
+    def distance_biases(self, parts: Layer, distances: Array) -> Array:
+        """A score takes its bias as a further parameter."""
+        return self.inner.graph.vector("b", 1, self.inner.format)
+
+
+def _bias(layer: Layer, head: int, target: Format) -> str:
+    """As a term over `distance`."""
+    if layer.slopes:
+        numerator, denominator = abs(layer.slopes[head]).as_integer_ratio()
+        size = f"(* (/ {numerator}.0 {denominator}.0) (to_real distance))"
+        return f"((_ to_fp {text.fields(target)}) RNE {f'(- {size})' if layer.slopes[head] > 0 else size})"
+    rounded = round_weights(np.array(layer.distance_bias[head]), target).tolist()
+    return text.cases(
+        [(f"(= distance {distance})", text.literal(b, target)) for distance, b in enumerate(rounded)]
+    )
+
 
 def _variations(layer: Layer) -> Iterator[str]:
     """How a layer departs from the opening comment."""
@@ -107,6 +125,8 @@ def _variations(layer: Layer) -> Iterator[str]:
         yield f"w(2k) and w(2k+1) are the sine and cosine of position / {base}^(2k/{size}), rounded like weights."
         if layer.rotary.slowdowns:
             yield f"That angle is first divided by entry k of {list(layer.rotary.slowdowns)}."
+    if layer.has_distance_biases:
+        yield "A score takes one more argument, b0: its head's (bias (- i j))."
     if layer.hard:
         yield "e_j = (hard-term s_j M)."
     if layer.picks_one:
@@ -239,16 +259,25 @@ class Encoding:
             ]
 
         self._heading(f"Layer {number}")
-        self._lines += [f"; {line}" for line in _variations(self.model.layers[number])]
-        rotary, anywhere = self.model.layers[number].rotary, np.zeros(())
+        parts = self.model.layers[number]
+        self._lines += [f"; {line}" for line in _variations(parts)]
+        rotary, anywhere = parts.rotary, np.zeros(())
         placed = (
             x if rotary is None else np.concatenate([x, forward.sinusoids(anywhere, rotary.dimensions, 0)])
         )
-        query = by_head("query", placed, forward.queries(number, x, anywhere))
-        key = by_head("key", placed, forward.keys(number, x, anywhere))
+        size, inner = len(parts.query.weight) // parts.heads, forward.inner.format
+        query = by_head("query", placed, forward.queries(number, x, anywhere)[:, :size])
+        key = by_head("key", placed, forward.keys(number, x, anywhere)[:, :size])
         value = by_head("value", x, forward.values(number, x))
-        q, k = (self.graph.vector(name, len(query[0]), forward.inner.format) for name in "qk")
-        score = self._function(f"{stem}.score", [*q, *k], forward.scores(number, q[None], k[None]))
+        q, k = (self.graph.vector(name, size, inner) for name in "qk")
+        parameters = [*q, *k]
+        if parts.has_distance_biases:
+            for head in range(parts.heads):
+                body = _bias(parts, head, inner)
+                self._lines.append(define(f"{stem}.head{head}.bias", [("distance", "Int")], inner, body))
+            parameters += [*forward.distance_biases(parts, anywhere)]
+            q, k = (np.append(vector, 0) for vector in (q, k))  # each carries its position
+        score = self._function(f"{stem}.score", parameters, forward.scores(number, q[None], k[None]))
         results = self.graph.vector("r", len(value) * len(value[0]), forward.ops.format)
         finished = forward.finish(number, x, results.reshape(len(value), -1))
         finish = self._vector(f"{stem}.finish", np.concatenate([x, results]), finished)

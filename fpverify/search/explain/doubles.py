@@ -52,6 +52,14 @@ def visible_from(layer: Layer, asked: Array, count: int) -> Array:
     return np.asarray((first <= np.arange(count)) & (np.arange(count) < end))
 
 
+def biases_by_head(layer: Layer, asked: Array, count: int) -> Array:
+    """By head, query and key. A layer without biases by distance gives one 0."""
+    if not layer.has_distance_biases:
+        return np.zeros(())
+    distances = np.maximum(asked[:, None] - np.arange(count), 0)
+    return layer.biases_at(distances[..., None]).transpose(2, 0, 1)
+
+
 @quiet
 def attention_weights(layer: Layer, scores: Array, asked: Array) -> Array:
     """The scores' last two axes are the queries at the `asked` positions, and the keys."""
@@ -82,12 +90,18 @@ class _Pass(Forward[_Doubles]):
             keys = self.keys(layer, x, positions).transpose(1, 2, 0)
             values = self.values(layer, x).swapaxes(0, 1)
             asked = np.arange(len(x) - 1 if layer == self.depth - 1 else 0, len(x))
+            size = len(parts.query.weight) // parts.heads
             queries, results = self.queries(layer, x[asked], asked).swapaxes(0, 1), []
             for rows in np.array_split(
                 np.arange(len(asked)), min(len(asked), 1 + len(asked) * len(x) // 2**20)
             ):
                 end = asked[rows[-1]] + 1
-                scores = queries[:, rows] @ keys[..., :end] * (1 if parts.scale is None else parts.scale)
+                scores = (
+                    queries[:, rows, :size]
+                    @ keys[:, :size, :end]
+                    * (1 if parts.scale is None else parts.scale)
+                )
+                scores += biases_by_head(parts, asked[rows], end)
                 results.append(attention_weights(parts, scores, asked[rows]) @ values[:, :end])
             x = self.finish(layer, x[asked], np.concatenate(results, axis=1).swapaxes(0, 1))
         return self.logits(x[-1])

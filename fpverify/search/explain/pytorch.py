@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fpverify.search.explain.doubles import attention_weights, visible_from
+from fpverify.search.explain.doubles import attention_weights, biases_by_head, visible_from
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.functions import sinusoid_estimates
 from fpverify.trusted.model.decoder import Layer, Model, Rotary
@@ -59,13 +59,18 @@ class TorchDecoder:
         self, layer: Layer, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
     ) -> torch.Tensor:
         scale, positions = 1.0 if layer.scale is None else float(layer.scale), np.arange(query.shape[2])
+        biases = self._tensor(biases_by_head(layer, positions, len(positions)))
         if layer.hard:
-            scores = (query @ key.transpose(2, 3) * scale).double().numpy()
+            scores = (query @ key.transpose(2, 3) * scale + biases).double().numpy()
             return self._tensor(attention_weights(layer, scores, positions)) @ value
         if scale < 0:  # some kernels scale their mask too
             query, scale = -query, -scale
-        is_masked = layer.strict or layer.window is not None
-        mask = torch.tensor(visible_from(layer, positions, len(positions))) if is_masked else None
+        is_masked = layer.strict or layer.window is not None or layer.has_distance_biases
+        mask = None
+        if is_masked:
+            mask = torch.where(
+                torch.tensor(visible_from(layer, positions, len(positions))), biases, -torch.inf
+            )
         return functional.scaled_dot_product_attention(
             query, key, value, mask, is_causal=not is_masked, scale=scale
         )

@@ -43,6 +43,19 @@ def binade(x: Array) -> Array:
     return result
 
 
+def product_to_odd(factors: Array, counts: Array) -> Array:
+    """A float64 times a whole number below 2**26. Where that is inexact, the neighbour whose last bit is 1.
+
+    Such a value is never a tie of a narrower format, so it rounds to that format as the exact product does. The factor
+    is cut into its first 26 bits and the other 27. Their products are exact, and give the error of the rounded one.
+    """
+    head = (factors.view(np.int64) >> 27 << 27).view(np.float64)
+    product = factors * counts
+    error = (head * counts - product) + (factors - head) * counts
+    is_even = product.view(np.int64) & 1 == 0
+    return np.where((error != 0) & is_even, np.nextafter(product, np.copysign(np.inf, error)), product)
+
+
 def _round_half_away(x: Array) -> Array:
     result: Array = np.trunc(x + np.copysign(_JUST_UNDER_HALF, x))
     return result

@@ -3,6 +3,7 @@
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.model.features import (
     BASIC,
+    DISTANCES,
     EVERY_BLOCK,
     EVERY_SETTING,
     EVERYTHING,
@@ -15,7 +16,7 @@ from fpverify.trusted.model.features import (
 SCOPES = {
     "enumeration": EVERYTHING,
     "unrolling": EVERY_BLOCK.plus("ranges"),
-    "vectors": EVERY_BLOCK.without("rotary"),
+    "vectors": EVERY_BLOCK.without(*DISTANCES),
     "identity": EVERYTHING,
     "lattice": EVERY_SETTING,
     "saturation": TWO_PASSES.plus("ranges", *HARD),

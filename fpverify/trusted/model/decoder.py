@@ -12,6 +12,7 @@ import numpy as np
 from fpverify.errors import InputError
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.arithmetic.formats import Arithmetic, overridden
+from fpverify.trusted.arithmetic.rounding import product_to_odd
 from fpverify.trusted.model.words import Alphabet
 
 CLASSES = ("<reject>", "<accept>")
@@ -75,6 +76,21 @@ class Layer:
     hard: str | None = None
     strict: bool = False
     window: int | None = None
+    slopes: tuple[float, ...] = ()
+    """If there are any, head h adds -slopes[h] * distance to a score."""
+    distance_bias: tuple[tuple[float, ...], ...] = ()
+    """If there are any, head h adds distance_bias[h][distance] to a score. The last entry serves all further ones."""
+
+    @property
+    def has_distance_biases(self) -> bool:
+        return bool(self.slopes or self.distance_bias)
+
+    def biases_at(self, distances: Array) -> Array:
+        """By head, along the last axis. To round one of these to a format is to round the exact bias once."""
+        if self.slopes:
+            return product_to_odd(-np.array(self.slopes), distances)
+        table = np.array(self.distance_bias)
+        return np.asarray(table[np.arange(self.heads), np.minimum(distances, table.shape[1] - 1)])
 
     @property
     def picks_one(self) -> bool:
@@ -168,7 +184,9 @@ class Model:
     @property
     def tells_positions_apart(self) -> bool:
         """Whether a token may act differently at every position, so that the period says nothing."""
-        return self.sinusoid_base is not None or any(layer.rotary for layer in self.layers)
+        return self.sinusoid_base is not None or any(
+            layer.rotary or layer.has_distance_biases for layer in self.layers
+        )
 
     @property
     def opening(self) -> list[int]:

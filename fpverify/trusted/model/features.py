@@ -16,6 +16,7 @@ _WORDING = {
     "sinusoid_base": "sinusoidal positions",
     "rotary": "rotary positions",
     **{f"hard={kind}": "hard attention" for kind in ("leftmost", "rightmost", "average")},
+    **dict.fromkeys(("slopes", "distance_bias"), "biases by distance"),
     "strict": "a strict mask",
     "window": "sliding windows",
     "classifier": "a classifier",
@@ -88,13 +89,15 @@ BASIC = Scope(frozenset()).plus(
 )
 """One IEEE format, sequential sums, a softmax in two passes over all earlier positions, which a table gives."""
 
+DISTANCES = ("rotary", "slowdowns", "slopes", "distance_bias")
+"""With these, a score depends on where the query and the key stand."""
 HARD = ("hard=leftmost", "hard=rightmost", "hard=average")
 HARDWARE = ("overflow=nan", "overflow=saturates")
 
 SEQUENTIAL = BASIC.plus("attention", "products=fused", "division=reciprocal", "parallel")
 TWO_PASSES = SEQUENTIAL.plus("sum=pairwise", "sum=exact", "sinusoid_base")
 EVERY_SETTING = TWO_PASSES.plus("softmax=online")
-EVERY_BLOCK = EVERY_SETTING.plus("rotary", "slowdowns", "strict", "window", *HARD)
+EVERY_BLOCK = EVERY_SETTING.plus(*DISTANCES, "strict", "window", *HARD)
 """For code that knows the position of each query and key, and takes each layer's heads from `Forward.of`."""
 EVERYTHING = EVERY_BLOCK.plus(*HARDWARE)
 """For code on single numbers. Bounds and FPSort rely on IEEE 754's infinities."""

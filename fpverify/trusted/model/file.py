@@ -138,6 +138,23 @@ def _rotary(file: schema.RotaryEntry | None, place: str, head_size: int) -> Rota
     return Rotary(file.base, dimensions, file.pairs == "neighbours", tuple(file.slowdowns or ()))
 
 
+def _distance_biases(file: schema.LayerEntry, place: str) -> dict[str, Any]:
+    """The fields of a `Layer`."""
+    heads = (file.heads, f"the layer has {file.heads} head{'s' * (file.heads > 1)}")
+    if file.slopes is not None and file.distance_bias is not None:
+        raise InputError(f"{place} has both slopes and distance_bias, but it takes at most one of them")
+    if file.slopes is not None:
+        _require(f"{place}.slopes", len(file.slopes), "entries", heads)
+    if file.distance_bias is not None:
+        _require(f"{place}.distance_bias", len(file.distance_bias), "lists", heads)
+        columns = len(file.distance_bias[0])
+        for head, row in enumerate(file.distance_bias):
+            _require(
+                f"{place}.distance_bias[{head}]", len(row), "entries", (columns, f"list 0 has {columns}")
+            )
+    return {"slopes": tuple(file.slopes or ()), "distance_bias": tuple(map(tuple, file.distance_bias or ()))}
+
+
 class _Parts:
     """Builds arrays from lists or tensors, and notes in `used` which tensor went to which place."""
 
@@ -256,6 +273,7 @@ class _Parts:
             hard=file.hard,
             strict=file.strict,
             window=file.window,
+            **_distance_biases(file, place),
         )
 
     def layer(self, file: schema.LayerEntry, place: str, width: _Size) -> Layer:

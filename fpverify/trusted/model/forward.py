@@ -149,23 +149,48 @@ class Forward(Generic[Ops]):
         result[..., second] = ops.add(ops.mul(x[..., second], cosine), ops.mul(x[..., first], sine))
         return result
 
+    def _placed(self, layer: int, weights: Affine, x: Array, positions: Array | None) -> Array:
+        """Queries or keys. Under biases by distance, each carries its position as one more, last coordinate.
+
+        So `scores` needs nothing but the two, and no method has to keep track of distances itself.
+        """
+        parts = self.weights.layers[layer]
+        turned = self._turned(parts.rotary, self._by_head(layer, weights, x), positions)
+        vectors = _passed(turned, self.ops, self.inner)
+        if not parts.has_distance_biases:
+            return vectors
+        if positions is None:
+            raise LimitError("it does not handle biases by distance")
+        stamps = np.broadcast_to(np.asarray(positions)[..., None, None], (*vectors.shape[:-1], 1))
+        return np.concatenate([vectors, stamps.astype(vectors.dtype)], axis=-1)
+
     def queries(self, layer: int, x: Array, positions: Array | None = None) -> Array:
         """A caller that gives no `positions`, one for each vector, is refused where scores depend on them."""
-        parts = self.weights.layers[layer]
-        turned = self._turned(parts.rotary, self._by_head(layer, parts.query, x), positions)
-        return _passed(turned, self.ops, self.inner)
+        return self._placed(layer, self.weights.layers[layer].query, x, positions)
 
     def keys(self, layer: int, x: Array, positions: Array | None = None) -> Array:
-        parts = self.weights.layers[layer]
-        turned = self._turned(parts.rotary, self._by_head(layer, parts.key, x), positions)
-        return _passed(turned, self.ops, self.inner)
+        return self._placed(layer, self.weights.layers[layer].key, x, positions)
 
     def values(self, layer: int, x: Array) -> Array:
         return _passed(self._by_head(layer, self.weights.layers[layer].value, x), self.ops, self.inner)
 
     def scores(self, layer: int, queries: Array, keys: Array) -> Array:
-        scores, scale = self.inner.dot(queries, keys), self.weights.layers[layer].scale
-        return scores if scale is None else self.inner.mul(scores, scale)
+        parts = self.weights.layers[layer]
+        if not parts.has_distance_biases:
+            return self._scaled(parts, queries, keys)
+        distances = np.maximum(queries[..., -1] - keys[..., -1], 0).astype(
+            np.intp
+        )  # a later key is hidden anyway
+        scaled = self._scaled(parts, queries[..., :-1], keys[..., :-1])
+        return self.inner.add(scaled, self.distance_biases(parts, distances))
+
+    def _scaled(self, parts: Layer, queries: Array, keys: Array) -> Array:
+        scores = self.inner.dot(queries, keys)
+        return scores if parts.scale is None else self.inner.mul(scores, parts.scale)
+
+    def distance_biases(self, parts: Layer, distances: Array) -> Array:
+        """Rounded like weights. The heads lie along the last axis."""
+        return self.inner.weights(parts.biases_at(distances))
 
     def terms(self, scores: Array, maximum: Array) -> Array:
         """The terms of the denominator. A plain softmax ignores `maximum`."""

@@ -11,6 +11,9 @@ from fpverify.validation import Record, Whole
 
 VERSION = 1
 
+_STEEPEST = 1e38
+"""No format holds a much greater slope."""
+
 
 def _weight(value: object) -> float | tuple[float, float]:
     if not isinstance(value, dict):
@@ -35,10 +38,12 @@ def _or_tensor(value: object, as_list: Callable[[object], Any]) -> Any:
     return as_list(value)
 
 
-def _real(least: float) -> PlainValidator:
+def _real(least: float, end: float = LARGEST_NUMBER) -> PlainValidator:
     def read(value: object) -> float:
-        if not least <= (number := to_number(value)) < LARGEST_NUMBER:
-            raise ValueError(f"it must be a finite number from {least:g} on")
+        if not least <= (number := to_number(value)) < end:
+            raise ValueError(
+                f"it must be a finite number from {least:g} {'on' if end == LARGEST_NUMBER else f'to {end:g}'}"
+            )
         return number
 
     return PlainValidator(read)
@@ -106,6 +111,8 @@ class LayerEntry(Record):
     hard: Annotated[Literal["leftmost", "rightmost", "average"], _Keyword] | None = None
     strict: bool = False
     window: Whole | None = Field(None, ge=1, le=2**53)
+    slopes: list[Annotated[float, _real(-_STEEPEST, _STEEPEST)]] | None = None
+    distance_bias: list[list[Annotated[float, PlainValidator(to_number)]]] | None = None
 
 
 class Settings(Record):

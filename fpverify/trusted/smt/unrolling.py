@@ -143,7 +143,8 @@ class Decoding:
                     scores = forward.scores(layer, queries[i], keys[first:end]).ravel()
                     finite = all_of(forward.ops.is_finite(score) for score in scores)
                     self.bad_scores.append(all_of([going, present[i], negate(finite)]))
-            is_last, sees_all = layer == forward.depth - 1, not parts.strict and parts.window is None
+            is_last = layer == forward.depth - 1
+            sees_all = not parts.strict and parts.window is None and not parts.has_distance_biases
             if is_last and sees_all:
                 heads = forward.attend(layer, at_end(queries), keys, values, present).result
                 return forward.logits(forward.finish(layer, at_end(x), heads))
