@@ -81,7 +81,7 @@ def encoder(seed):
         mask = nn.Transformer.generate_square_subsequent_mask(len(tokens), dtype=x.dtype)
         return head(body(x, mask=mask)).double().numpy()
 
-    return fpverify.from_torch(*modules, **NAMES), logits
+    return fpverify.from_torch(*modules, causal=True, **NAMES), logits
 
 
 def gpt2(seed, activation):

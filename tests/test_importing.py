@@ -90,7 +90,9 @@ def test_an_encoder_gives_pytorchs_logits(options, positions):
     waves = torch.stack([angles.sin(), angles.cos()], dim=2).reshape(16, 8)
     table = {None: torch.zeros(16, 8), "learned": torch.randn(16, 8), "sinusoidal": waves}[positions]
     given = table[:, None] if positions == "learned" else positions
-    decoder = fpverify.from_torch(body, embedding, head, **NAMES, positions=given, embedding_scale=8**0.5)
+    decoder = fpverify.from_torch(
+        body, embedding, head, causal=True, **NAMES, positions=given, embedding_scale=8**0.5
+    )
     assert decoder.gap < 1e-4
     for word in WORDS:
         x = embedding(ids(word)) * 8**0.5 + table[: len(word) + 1]
@@ -121,7 +123,7 @@ def test_what_an_encoder_cannot_have_is_named(change, message):
     body, embedding, head = encoder()
     change(body, embedding)
     with pytest.raises(InputError, match=message):
-        fpverify.from_torch(body, embedding, head, **NAMES)
+        fpverify.from_torch(body, embedding, head, causal=True, **NAMES)
 
 
 @pytest.fixture(scope="module")

@@ -65,6 +65,23 @@ def test_a_checkpoint_gives_the_logits_of_transformers(tmp_path, kind, options):
     assert_same_logits(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("kind", "older"),
+    [
+        (
+            "gpt_neox",
+            {"rotary_pct": 0.5, "partial_rotary_factor": 1.0, "rope_theta": 9, "hidden_dropout_prob": 0},
+        ),
+        ("llama", {"rope_scaling": LLAMA3, "max_position_embeddings": 32, "max_sequence_length": 9}),
+        ("qwen2", {"layer_types": ["attention"] * 2, "partial_rotary_factor": 1.0}),
+    ],
+)
+def test_older_keys_are_read_as_transformers_reads_them(tmp_path, kind, older):
+    saved(tmp_path, kind, **{"num_key_value_heads": 2} if kind == "qwen2" else {})
+    edit(tmp_path / CONFIG, "rope_parameters", **older)
+    assert_same_logits(tmp_path)
+
+
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "smollm3", "gpt_neox"])
 def test_the_defaults_are_those_of_transformers(kind):
     family, theirs = FAMILIES[kind], transformers.AutoConfig.for_model(kind).to_dict()

@@ -11,6 +11,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file, save_model
 from test_importing import NAMES, WORDS, gpt2, ids
+from tokenizers import processors
 
 import fpverify
 from fpverify import InputError
@@ -71,7 +72,8 @@ def test_every_key_that_transformers_writes_is_allowed():
     defaults = transformers.GenerationConfig().to_dict()
     keys.GENERATION.check(defaults, ["eos_token_id"], GENERATION)
     keys.GENERATION.check(transformers.GenerationConfig._get_default_generation_params(), [], GENERATION)
-    assert set(keys.GENERATION.neutral) - set(defaults) == {"force_bos_token_to_be_generated"}
+    older = {"force_bos_token_to_be_generated", "forced_decoder_ids", "generation_kwargs"}
+    assert set(keys.GENERATION.neutral) - set(defaults) == older
 
 
 @pytest.mark.parametrize(("alias", "key"), transformers.GPT2Config.attribute_map.items())
@@ -206,12 +208,18 @@ def test_the_arithmetic_follows_the_dtype_that_transformers_loads(folder, declar
     assert decoder.arithmetic == decoder.with_arithmetic(like=preset).arithmetic
 
 
-def test_a_dtype_without_a_preset_gets_a_warning(folder):
+@pytest.mark.parametrize("key", ["transformer.h.0.attn.c_attn.bias", "transformer.ln_f.bias"])
+def test_mixed_weights_get_the_dtype_that_transformers_loads_them_in(folder, key):
     edit(folder / CONFIG, "dtype")
-    add_tensors(folder, {"transformer.ln_f.bias": torch.zeros(8).half()})
-    with pytest.warns(fpverify.WeightWarning, match="float16 and float32"):
-        fpverify.from_pretrained(folder, **NAMES, compare=False)
-    assert fpverify.from_pretrained(folder, **NAMES, like="torch-float32").gap < 1e-4
+    add_tensors(folder, {key: load_file(folder / WEIGHTS)[key].half()})
+    decoder = fpverify.from_pretrained(folder, **NAMES, compare=False)
+    assert f"torch.{decoder.arithmetic['format']}" == str(loaded(folder).dtype)
+
+
+def test_a_checkpoint_that_transformers_runs_otherwise_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(transformers.activations.NewGELUActivation, "forward", lambda _, x: x.relu())
+    with pytest.raises(InputError, match="the checkpoint, in float32, computes another function"):
+        fpverify.from_pretrained(folder, **NAMES)
 
 
 @pytest.mark.parametrize("name", ["other.safetensors", "other.safetensors.index.json"])
@@ -349,3 +357,71 @@ def test_tokenizer_files_that_disagree_are_refused(folder, added, message):
     vocab_file(folder)
     edit(folder / "added_tokens.json", **added)
     assert_refused(folder, message)
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "tokenizer.model", "spiece.model", "tokenizer_config.json"])
+def test_a_tokenizer_that_cannot_be_read_is_named(folder, name):
+    edit(folder / "tokenizer_config.json", tokenizer_class="BertTokenizer")
+    edit(folder / name)
+    assert_refused(folder, f"{name} belongs to a tokenizer that cannot be read")
+
+
+def framed(folder, processor):
+    model = tokenizers.models.WordLevel({"?": 0, "b": 1, "a": 2, "</s>": 3, "<s>": 4}, "?")
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.post_processor = processor
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+
+
+def template(single):
+    return processors.TemplateProcessing(single, special_tokens=[("<s>", 4), ("</s>", 3)])
+
+
+def asked_in_settings(folder):
+    vocab_file(folder)
+    edit(folder / "tokenizer_config.json", add_bos_token=True, bos_token="c", tokenizer_class="GPT2Tokenizer")
+
+
+def input_of_a(folder, **options):
+    data = fpverify.from_pretrained(folder, alphabet="a,b", compare=False, **options).to_json()
+    return [name for name in (data.get("start"), "a", data.get("separator")) if name]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda folder: framed(folder, template("<s> $A")),
+        lambda folder: framed(folder, processors.Sequence([processors.ByteLevel(), template("$A </s>")])),
+        lambda folder: framed(folder, processors.RobertaProcessing(("</s>", 3), ("<s>", 4))),
+        lambda folder: framed(folder, processors.ByteLevel()),
+        asked_in_settings,
+    ],
+)
+def test_a_word_gets_what_the_tokenizer_adds(folder, write):
+    write(folder)
+    assert input_of_a(folder) == transformers.AutoTokenizer.from_pretrained(folder)("a").tokens()
+    assert input_of_a(folder, no_start=True, no_separator=True) == ["a"]
+
+
+def test_the_command_says_what_it_adds(cli, folder):
+    framed(folder, template("<s> $A"))
+    command = ("import", folder, "-o", "m.json", "--alphabet", "a,b", "--no-compare")
+    assert '"<s>" is put before each word' in cli(*command)[1]
+    assert json.loads(cli(*command, "--no-start", "--json")[1])["start"] is None
+    assert cli(*command, "--no-start", "--start", "?")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("single", "settings"),
+    [
+        ("<s> </s> $A", {}),
+        ("$A", {"add_bos_token": True, "bos_token": "<s>"}),
+        ("<s> $A", {"add_bos_token": False}),
+    ],
+)
+def test_a_start_that_is_not_clear_must_be_chosen(folder, single, settings):
+    framed(folder, template(single))
+    edit(folder / "tokenizer_config.json", **settings)
+    with pytest.raises(InputError, match="--start, or say --no-start"):
+        input_of_a(folder)
+    assert input_of_a(folder, start="?") == ["?", "a"]

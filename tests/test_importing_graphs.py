@@ -271,7 +271,7 @@ REFUSED = {
                 lambda net, s, n: (s - distances(n) / 8).masked_fill(distances(n) < 0, -math.inf)
             )
         },
-        "only compare the distance",
+        r"sub at .*distances\(n\) / 8.* as ALiBi does",
     ),
     "capped scores": (
         {"attend": by_hand(lambda net, s, n: s.tanh().tril() - 1e9 * (distances(n) < 0))},
@@ -308,7 +308,42 @@ REFUSED = {
     ),
     "no residual": ({"layer": lambda net, x: net.attention(x)}, "residual stream"),
     "a stale input": ({"layer": lambda net, x: x + net.attention(before(net, x))}, "must read the residual"),
-    "a branch on the tokens": ({"place": lambda net, x: x if x.sum() < 1e9 else -x}, "cannot follow .* line"),
+    "a branch on the tokens": (
+        {"place": lambda net, x: x if x.sum() < 1e9 else -x},
+        "branches on a tensor's values .* line",
+    ),
+    "logarithms of probabilities": ({"finish": lambda net, x: net.head(x).log_softmax(-1)}, "plain logits"),
+    "normed queries": (
+        {"attend": lambda net, q, k, v: fused(net, functional.rms_norm(q, [SIZE]), k, v)},
+        "rms_norm at .* the queries .* no norm after it",
+    ),
+    "a mask for padding": (
+        {
+            "embed": lambda net, tokens: (tokens, net.embedding(tokens)),
+            "layer": lambda net, pair: net.encoder(pair[1], distances(pair[0].shape[1]) < 0, pair[0] == 3),
+        },
+        "eq at .* depend on the tokens",
+    ),
+    "positions first": (
+        {"layer": lambda net, x: with_multihead(net, x.transpose(0, 1)).transpose(0, 1)},
+        r"reads its ids as \(length, batch\)",
+    ),
+    "epsilon outside the root": (
+        {"norm": lambda net, x: x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-5)},
+        "add at .* outside the root",
+    ),
+    "a scaled residual": (
+        {"layer": lambda net, x: x * 1.4 + net.attention(x)},
+        "mul at .* scales the residual",
+    ),
+    "a head with a hidden layer": (
+        {"finish": lambda net, x: net.head(net.down(net.up(x).relu()))},
+        "the head must be one map",
+    ),
+    "concatenated positions": (
+        {"place": lambda net, x: torch.cat([x[..., :4], net.table.weight[None, : x.shape[1], :4]], -1)},
+        "not concatenated",
+    ),
     "a buffer that changes": ({"place": changing}, "changes mask"),
 }
 
@@ -317,6 +352,17 @@ REFUSED = {
 def test_what_no_block_has_is_refused(steps, message):
     with pytest.raises(InputError, match=message):
         fpverify.from_module(Net(**steps), **NAMES)
+
+
+@slow
+def test_a_refusal_names_its_own_line_while_an_earlier_one_is_kept():
+    with pytest.raises(InputError, match="first") as kept:
+        fpverify.from_module(Net(place=lambda first, x: x + (torch.arange(x.shape[1]) * 2)[:, None]), **NAMES)
+    with pytest.raises(InputError, match="second"):
+        fpverify.from_module(
+            Net(place=lambda second, x: x + (torch.arange(x.shape[1]) * 2)[:, None]), **NAMES
+        )
+    assert "second" not in str(kept.value)
 
 
 @slow

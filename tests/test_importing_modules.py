@@ -20,7 +20,7 @@ SLOTS = ["dropout", "dropout1", "dropout2"]
 
 
 def assert_same_logits(body, embedding, head):
-    decoder = fpverify.from_torch(body, embedding, head, **NAMES)
+    decoder = fpverify.from_torch(body, embedding, head, causal=True, **NAMES)
     batch_axis = 0 if body.layers[0].self_attn.batch_first else 1
     for word in WORDS:
         with torch.no_grad():
@@ -32,7 +32,7 @@ def assert_same_logits(body, embedding, head):
 
 def assert_refused(modules, message, **options):
     with pytest.raises(InputError, match=message):
-        fpverify.from_torch(*modules, **NAMES, **options)
+        fpverify.from_torch(*modules, causal=True, **NAMES, **options)
 
 
 @pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
@@ -101,7 +101,7 @@ def test_a_parametrization_is_read_in_evaluation_mode(apply):
     body, embedding, head = encoder()
     apply(body.layers[0].linear1)
     before = {key: value.clone() for key, value in body.train().state_dict().items()}
-    fpverify.from_torch(body, embedding, head, **NAMES)
+    fpverify.from_torch(body, embedding, head, causal=True, **NAMES)
     assert all(module.training for module in body.modules())
     assert all(torch.equal(value, before[key]) for key, value in body.state_dict().items())
     assert_same_logits(body, embedding, head)
@@ -156,23 +156,23 @@ def test_a_bias_that_an_rms_norm_does_not_use_is_left_out():
 
 def test_the_default_epsilon_of_an_rms_norm_is_that_of_float32_in_bfloat16_too():
     modules = [module.bfloat16() for module in encoder(nn.RMSNorm(8))]
-    epsilon = fpverify.from_torch(*modules, **NAMES)._model.final_norm.epsilon
+    epsilon = fpverify.from_torch(*modules, causal=True, **NAMES)._model.final_norm.epsilon
     norm, x = modules[0].norm, torch.full((8,), 1e-3).bfloat16()
     assert torch.equal(norm(x), nn.functional.rms_norm(x, [8], norm.weight, float(epsilon)))
 
 
 def test_a_module_that_is_compiled_in_place_imports():
     modules = encoder()
-    expected = fpverify.from_torch(*modules, **NAMES).to_json()
+    expected = fpverify.from_torch(*modules, causal=True, **NAMES).to_json()
     modules[0].compile(backend="eager")
-    assert fpverify.from_torch(*modules, **NAMES).to_json() == expected
+    assert fpverify.from_torch(*modules, causal=True, **NAMES).to_json() == expected
 
 
 def test_float64_gets_a_warning_unless_the_arithmetic_is_chosen():
     modules = [module.double() for module in encoder()]
     with pytest.warns(fpverify.WeightWarning, match="dtype is float64"):
-        assert fpverify.from_torch(*modules, **NAMES).arithmetic["format"] == "float32"
-    assert fpverify.from_torch(*modules, **NAMES, like="torch-float32").gap < 1e-4
+        assert fpverify.from_torch(*modules, causal=True, **NAMES).arithmetic["format"] == "float32"
+    assert fpverify.from_torch(*modules, causal=True, **NAMES, like="torch-float32").gap < 1e-4
 
 
 def test_an_older_torch_is_refused(monkeypatch):

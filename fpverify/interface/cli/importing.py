@@ -9,6 +9,7 @@ import click
 
 import fpverify
 from fpverify import files
+from fpverify.errors import quote
 from fpverify.interface.cli import options, terminal
 
 
@@ -29,12 +30,18 @@ def _names(text: str | None) -> Any:
     "--special", default="", metavar="NAMES", help="Without a tokenizer, the tokens after the letters."
 )
 @click.option("--accept", metavar="NAMES", help="The tokens that accept.  [default: the model's end tokens]")
-@click.option("--start", metavar="NAME", help="A token to put before the word.")
-@click.option("--separator", metavar="NAME", help="A token to put after the word.")
+@click.option("--start", metavar="NAME", help="A token to put before the word.  [default: the tokenizer's]")
+@click.option("--no-start", is_flag=True, help="Put none there, even if the tokenizer does.")
+@click.option(
+    "--separator", metavar="NAME", help="A token to put after the word.  [default: the tokenizer's]"
+)
+@click.option("--no-separator", is_flag=True, help="Put none there, even if the tokenizer does.")
 @click.option(
     "--no-positions", is_flag=True, help="Take a table of positions that is absent or zero as none."
 )
-@click.option("--compare/--no-compare", default=True, help="Whether to compare logits with PyTorch's.")
+@click.option(
+    "--compare/--no-compare", default=True, help="Whether to require the logits that transformers gives."
+)
 @options.arithmetic
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
@@ -44,15 +51,22 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
     """
     files.require_all_writable(model=output)
     names = {key: _names(flags[key]) for key in ("alphabet", "special", "accept")}
-    names |= {key: flags[key] for key in ("start", "separator", "compare", "no_positions")}
+    names |= {key: flags[key] for key in ("start", "no_start", "separator", "no_separator")}
+    names |= {key: flags[key] for key in ("compare", "no_positions")}
     names.update(options.settings(flags))
     decoder = fpverify.from_pretrained(source, **names)
     decoder.save(output)
     model, gap = decoder._model, decoder.gap
+    start, separator = (None if i is None else model.vocabulary[i] for i in (model.start, model.separator))
     table = model.period if model.positions_end else None
     if as_json:
-        sizes = {"layers": len(model.layers), "width": model.width, "positions": table}
-        sizes |= {"letters": model.letters, "tokens": len(model.vocabulary)}
+        sizes: dict[str, Any] = {"layers": len(model.layers), "width": model.width, "positions": table}
+        sizes |= {
+            "letters": model.letters,
+            "tokens": len(model.vocabulary),
+            "start": start,
+            "separator": separator,
+        }
         shown = gap if gap is None or math.isfinite(gap) else str(gap)
         terminal.echo(json.dumps({**sizes, "arithmetic": decoder.arithmetic, "gap": shown}))
         return
@@ -61,6 +75,9 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
         f"Imported {len(model.layers)} layers of width {model.width}, with {positions} positions and "
         f"{len(model.vocabulary):,} tokens, of which {model.letters:,} are letters.\nArithmetic: {model.arithmetic}."
     )
+    for name, place in ((start, "before"), (separator, "after")):
+        if name is not None:
+            terminal.echo(f"{quote(name)} is put {place} each word.")
     if gap is not None:
         terminal.echo(
             f"On a sample, the logits differ by {gap:.2g} at most from the checkpoint's in its own dtype."

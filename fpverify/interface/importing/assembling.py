@@ -1,8 +1,8 @@
-"""What all sources share: naming the token ids, building the model, and comparing its logits with the source's."""
+"""What all sources share: naming the token ids, building the model, and choosing its arithmetic."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fpverify.interface.decoder import Decoder
 from fpverify.runtime.replaying import Origin, Original
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.formats import PRESETS, Arithmetic, overridden
-from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.decoder import Leeway, Model
 from fpverify.trusted.model.file import read_model, warn_of_overflow
 from fpverify.trusted.model.schema import VERSION
 from fpverify.trusted.model.tensors import compact
@@ -22,11 +22,7 @@ from fpverify.trusted.simulator.trunk import Trunk, simulator
 Names = str | Sequence[str]
 """A list of names, or text with commas between them."""
 
-Loader = Callable[[str | None], Original]
-"""Gives the source in a dtype, or in its own."""
-
 _COMPARED_LENGTHS = (1, 3, 8)
-SUSPICIOUS_GAP = 1e-3
 
 
 def _listed(names: Names) -> list[str]:
@@ -74,6 +70,12 @@ class Tokens:
                     else f'; did you mean "Ġ{name.strip()}"?'
                 )
                 raise InputError(f"{quote(name)} is not in the tokenizer's vocabulary{near}")
+            if name in letters and name in (start, separator):
+                side = "start" if name == start else "separator"
+                raise InputError(
+                    f"{quote(name)} is a letter, so it cannot also be the {side} token; "
+                    f"take it out of the alphabet, or say --no-{side}"
+                )
             if name in letters and name in reserved:
                 raise InputError(f"{quote(name)} is a letter, so it cannot also be a special token")
         chosen = [number[name] for name in letters] or [
@@ -93,22 +95,20 @@ def reason(error: Exception) -> str:
     return printable(str(error).strip().partition("\n")[0] or type(error).__name__)
 
 
-def preset_for(dtypes: set[str], arithmetic: Mapping[str, str] | None) -> str:
-    """The preset that follows a source with these dtypes.
+def format_for(dtypes: set[str]) -> str:
+    """The narrowest of a source's dtypes, and at most float32. A proof for any kernel also covers wider steps."""
+    return min(dtypes & {"bfloat16", "float16"}, default="float32")
 
-    If there is none, float32 stands in, with a warning if an `arithmetic` is given that leaves the format open.
-    """
-    presets = [f"torch-{dtype}" for dtype in sorted(dtypes)]
-    if len(presets) == 1 and presets[0] in PRESETS:
-        return presets[0]
-    if arithmetic is not None and not arithmetic.get("like") and not arithmetic.get("format"):
-        warnings.warn(
-            f"the dtype is {printable(' and '.join(sorted(dtypes)))}, which no preset follows, "
-            "so the arithmetic is torch-float32; set like or format to choose",
-            WeightWarning,
-            stacklevel=4,
-        )
-    return "torch-float32"
+
+def _announce_the_format(dtypes: set[str], arithmetic: Mapping[str, str]) -> None:
+    if arithmetic.get("like") or arithmetic.get("format") or dtypes == {format_for(dtypes)}:
+        return
+    warnings.warn(
+        f"the dtype is {printable(' and '.join(sorted(dtypes)))}, which no preset follows, "
+        f"so the arithmetic is torch-{format_for(dtypes)}; set like or format to choose",
+        WeightWarning,
+        stacklevel=4,
+    )
 
 
 def without_positions(parts: dict[str, Any]) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def without_positions(parts: dict[str, Any]) -> dict[str, Any]:
     return {key: part for key, part in parts.items() if key != "positions"}
 
 
-def built(parts: dict[str, Any], tokens: Tokens) -> Model:
+def built(parts: dict[str, Any], tokens: Tokens, leeway: Leeway) -> Model:
     """In float32. `parts` are the other keys of a model file, with arrays for lists and rows in the ids' order."""
     tensors: dict[str, Array] = {}
 
@@ -143,41 +143,33 @@ def built(parts: dict[str, Any], tokens: Tokens) -> Model:
             if values is not None
         }
     data = {"version": VERSION, "arithmetic": PRESETS["torch-float32"], **referring(parts | ordered)}
-    return read_model(data, tensors=tensors)
+    return read_model(data | {"pytorch": asdict(leeway)}, tensors=tensors)
 
 
-def last_logits(model: Model, inputs: Array, lengths: Sequence[int]) -> Array:
-    """Ours, after each of these prefixes."""
-    logits = Batch.along(Trunk(simulator(model), inputs), np.array(lengths)).logits()
-    return logits[:, -len(model.unembedding.weight) :]
-
-
-def _gap(model: Model, theirs: Original) -> tuple[float, float]:
-    """On a sample: the largest difference, and the largest logit."""
+def _gap(model: Model, theirs: Original) -> float:
+    """The largest difference on a small sample, with ours in the stated arithmetic."""
     lengths = [min(n, model.period) if model.positions_end else n for n in _COMPARED_LENGTHS]
     sample = np.random.default_rng(0).integers(len(model.vocabulary), size=lengths[-1])
-    ours = last_logits(model, sample, lengths)
+    ours = Batch.along(Trunk(simulator(model), sample), np.array(lengths)).logits()
     simulator.cache_clear()
-    return float(np.abs(ours - [theirs.logits(sample[:n]) for n in lengths]).max()), float(np.abs(ours).max())
+    found = [theirs.logits(sample[:n]) for n in lengths]
+    return float(np.abs(ours[:, -len(model.unembedding.weight) :] - found).max())
+
+
+def in_format(model: Model, name: str, settings: Mapping[str, str] | None = None) -> Model:
+    """Under PyTorch's preset for that format, with any settings on top."""
+    return model.under(Arithmetic.parse(overridden(PRESETS[f"torch-{name}"], settings or {})))
 
 
 def assemble(
-    parts: dict[str, Any],
-    tokens: Tokens,
+    model: Model,
     dtypes: set[str],
     arithmetic: Mapping[str, str],
-    theirs: Loader | None,
+    theirs: Original | None,
     origin: Origin | str,
 ) -> Decoder:
-    """The gap is taken in the source's own dtype. In float32, where rounding hides little, a large one is a fault."""
-    exact, preset = built(parts, tokens), PRESETS[preset_for(dtypes, arithmetic)]
-    model, native = (exact.under(Arithmetic.parse(overridden(preset, more))) for more in (arithmetic, {}))
-    warn_of_overflow(model)
-    if theirs is None:
-        return Decoder(model, None, origin)
-    gap, size = _gap(exact, theirs("float32"))
-    if not gap <= SUSPICIOUS_GAP * max(1, size):
-        warnings.warn(f"the imported logits differ from PyTorch's by {gap:.3g}", WeightWarning, stacklevel=3)
-    if native.arithmetic != exact.arithmetic:
-        gap, _ = _gap(native, theirs(None))
-    return Decoder(model, gap, origin)
+    """`theirs` is the source in its own dtypes, for the gap."""
+    _announce_the_format(dtypes, arithmetic)
+    chosen = in_format(model, format_for(dtypes), arithmetic)
+    warn_of_overflow(chosen)
+    return Decoder(chosen, theirs and _gap(in_format(model, format_for(dtypes)), theirs), origin)

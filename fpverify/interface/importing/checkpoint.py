@@ -25,8 +25,8 @@ _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: dict[str, Array]
-    dtypes: set[str]
-    """The dtype that the folder declares, or else all that its tensors have."""
+    dtype: str
+    """The one that transformers loads all weights in: as the folder declares, or else that of the first tensor."""
 
 
 def _beside(folder: Path, name: str, place: str) -> Path:
@@ -77,14 +77,14 @@ def read_checkpoint(folder: Path, config: Config) -> Checkpoint:
     shards, index_dtype = _shards(_entry(folder, config))
     tensors: dict[str, Array] = {}
     origins: dict[str, str] = {}
-    dtypes: set[str] = set()
+    dtypes: list[str] = []
     for shard in shards:
         floats = read_tensors(shard)
         for key, stored in _stored_types(shard).items():
             name = re.sub(f"^{config.BODY}", "", re.sub(COMPILED, "", key))
             origin = f"{quote(key)} in {quote(shard.name)}"
             if key in floats:
-                dtypes.add(_DTYPES[stored])
+                dtypes.append(_DTYPES[stored])
             if re.fullmatch(config.DERIVED, name):
                 continue
             if key not in floats:
@@ -95,4 +95,4 @@ def read_checkpoint(folder: Path, config: Config) -> Checkpoint:
                 raise InputError(f"{origins[name]} and {origin} are the same weight; keep only one")
             tensors[name], origins[name] = floats[key], origin
     declared = config.dtype or config.torch_dtype or index_dtype
-    return Checkpoint(tensors, {declared} if declared else dtypes)
+    return Checkpoint(tensors, declared or next(iter(dtypes), "float32"))

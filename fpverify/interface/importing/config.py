@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict
 
@@ -10,6 +10,7 @@ from fpverify import files
 from fpverify.errors import InputError, quote
 from fpverify.interface.importing import keys
 from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.model.decoder import Leeway
 from fpverify.validation import Record, validate
 
 MODEL_FILE = "config.json"
@@ -43,6 +44,12 @@ class Config(Record):
     torch_dtype: str | None = None
     transformers_weights: str | None = None
     eos_token_id: Any = None
+    tokenizer_class: str | None = None
+    attn_implementation: Literal["sdpa", "eager"] | None = None
+
+    def leeway(self) -> Leeway:
+        """No factor is merged into a weight. Eager attention is written out step by step."""
+        return Leeway(fused=self.attn_implementation != "eager")
 
     def validated(self) -> None:
         """Refuse the values that cannot be represented."""

@@ -1,16 +1,17 @@
 """A `torch.nn.TransformerEncoder` that is run with a causal mask, with its embedding and its head."""
 
-from collections.abc import Mapping
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fpverify.errors import InputError, quote
 from fpverify.interface.decoder import Decoder
-from fpverify.interface.importing import versions
-from fpverify.interface.importing.assembling import Names, Tokens, assemble
-from fpverify.interface.importing.live import Live
-from fpverify.interface.importing.modules import array, evaluating, require
+from fpverify.interface.importing import leeway, versions
+from fpverify.interface.importing.assembling import Names, Tokens, assemble, built
+from fpverify.interface.importing.modules import array, require, require_fixed_weights, require_plain_calls
 from fpverify.trusted.arithmetic.functions import sinusoid_estimates
 
 _SINUSOID_BASE = 10000.0
@@ -156,6 +157,32 @@ def _positions(positions: Any) -> dict[str, Any] | None:
     return {"type": "learned", "table": array(positions, "positions").reshape(-1, positions.shape[-1])}
 
 
+def _joined(positions: Any, embedding_scale: float) -> Callable[[Mapping[str, Any], Any], Any]:
+    """The run that `from_torch` stands for. `positions` are as in a model file."""
+    import torch
+
+    def call(modules: Mapping[str, Any], ids: Any) -> Any:
+        x, length = modules["embedding"](ids)[0] * embedding_scale, ids.shape[1]
+        if positions and "table" in positions:
+            x = x + torch.tensor(positions["table"][:length]).to(x)
+        elif positions:
+            x = x + torch.tensor(sinusoid_estimates(np.arange(length), x.shape[1], _SINUSOID_BASE)).to(x)
+        body, last = modules["encoder"], modules["head"]
+        x = x.to(body.layers[0].linear1.weight)
+        mask = torch.nn.Transformer.generate_square_subsequent_mask(length).to(x)
+        x = body(x.unsqueeze(0 if body.layers[0].self_attn.batch_first else 1), mask=mask)
+        return last(x.to(last.weight)).reshape(length, -1)[-1]
+
+    return call
+
+
+def has_stepwise_heads(root: Any) -> bool:
+    """Whether PyTorch's fast path may run a head. It keeps the scores in the weights' dtype."""
+    from torch import nn
+
+    return any(isinstance(module, nn.MultiheadAttention) and module.batch_first for module in root.modules())
+
+
 def from_torch(
     encoder: Any,
     embedding: Any,
@@ -164,6 +191,7 @@ def from_torch(
     alphabet: Names,
     special: Names,
     accept: Names,
+    causal: bool = False,
     start: str | None = None,
     separator: str | None = None,
     positions: Any = None,
@@ -172,36 +200,46 @@ def from_torch(
 ) -> Decoder:
     """The decoder head(encoder(embedding(ids) * embedding_scale + positions)), with a causal mask and no dropout.
 
-    The names go to the token ids in order. `positions` is an `nn.Embedding`, a tensor of rows or "sinusoidal".
+    An encoder holds no mask, so `causal=True` must say that yours is run with that one. The names go to the token ids
+    in order. `positions` is an `nn.Embedding`, a tensor of rows or "sinusoidal".
     """
     versions.require("torch", "from_torch")
     import torch
 
+    from fpverify.interface.importing.runs import state, watching
+    from fpverify.interface.importing.runs.live import Live
+
+    if causal is not True:
+        raise InputError(
+            "from_torch cannot see the mask that your code gives the encoder, and without one it attends to later "
+            "positions; pass causal=True if you run it with a causal mask, or import the whole model with from_module"
+        )
+    if not math.isfinite(leeway.stretch_of(embedding_scale)):
+        raise InputError(f"embedding_scale is {embedding_scale}, but it must be finite and not 0")
     require(encoder, torch.nn.TransformerEncoder, "encoder")
-    with evaluating({"encoder": encoder, "embedding": embedding, "head": head, "positions": positions}):
+    sources = {"encoder": encoder, "embedding": embedding, "head": head, "positions": positions}
+    roots = {place: source for place, source in sources.items() if isinstance(source, torch.nn.Module)}
+    require_plain_calls(roots)
+    with state.evaluation(roots):
+        for place, root in roots.items():
+            require_fixed_weights(root, place)
+        table = _table(embedding, "embedding")
         parts: dict[str, Any] = {
-            "embedding": _table(embedding, "embedding") * embedding_scale,
+            "embedding": table if embedding_scale == 1 else table.astype(float) * float(embedding_scale),
             "positions": _positions(positions),
             "layers": _layers(encoder),
             "final_norm": _norm(encoder.norm, "encoder.norm"),
             "unembedding": _affine(head, "head"),
         }
+        tokens = Tokens.of(len(table), None, alphabet, special, accept, start, separator)
+        merged = leeway.of_factors([float(embedding_scale)])
+        model = built(parts, tokens, dataclasses.replace(merged, fused=not has_stepwise_heads(encoder)))
         # Norms are often kept in float32 whatever the dtype, so only the matrices count.
         matrices = [embedding.weight, head.weight, *(p for p in encoder.parameters() if p.ndim == 2)]
-    dtypes = {str(matrix.dtype).removeprefix("torch.") for matrix in matrices}
-
-    def call(modules: Mapping[str, Any], ids: Any) -> Any:
-        x, placed, length = modules["embedding"](ids)[0] * embedding_scale, parts["positions"], ids.shape[1]
-        if placed and "table" in placed:
-            x = x + torch.tensor(placed["table"][:length]).to(x)
-        elif placed:
-            x = x + torch.tensor(sinusoid_estimates(np.arange(length), x.shape[1], _SINUSOID_BASE)).to(x)
-        body, last = modules["encoder"], modules["head"]
-        x = x.to(body.layers[0].linear1.weight)
-        mask = torch.nn.Transformer.generate_square_subsequent_mask(length).to(x)
-        x = body(x.unsqueeze(0 if body.layers[0].self_attn.batch_first else 1), mask=mask)
-        return last(x.to(last.weight)).reshape(length, -1)[-1]
-
-    live = Live({"encoder": encoder, "embedding": embedding, "head": head}, dtypes, call)
-    tokens = Tokens.of(len(parts["embedding"]), None, alphabet, special, accept, start, separator)
-    return assemble(parts, tokens, dtypes, arithmetic, live.loaded, live)
+        dtypes = {str(matrix.dtype).removeprefix("torch.") for matrix in matrices}
+        name = "your encoder, embedding and head, which fpverify joined with a causal mask"
+        live = Live(name, roots, dtypes, _joined(parts["positions"], embedding_scale))
+        # A parametrization is the only code of the user's that runs.
+        watching.real_path(roots, lambda token: live.running.logits(np.array([token])))
+        live.require_agreement(model, model.period if model.positions_end else None, has_own_code=False)
+        return assemble(model, dtypes, arithmetic, live.running, live)

@@ -53,7 +53,7 @@ _ASSISTANTS = """num_assistant_tokens num_assistant_tokens_schedule assistant_co
 _PROMPTS = "bos_token_id pad_token_id sep_token_id decoder_start_token_id"
 _BUDGETS = "max_length max_new_tokens max_time"
 _RETURNED = """num_return_sequences output_attentions output_hidden_states output_scores output_logits
-    return_dict return_dict_in_generate"""
+    return_dict return_dict_in_generate return_legacy_cache"""
 _SPEED = "use_cache max_cache_len disable_compile prefill_chunk_size"
 
 GENERATION = AllowList(
@@ -82,12 +82,14 @@ GENERATION = AllowList(
             (None,),
         ),
         "cache_implementation": (None, "dynamic", "static"),
+        "forced_decoder_ids": (None, []),
+        "generation_kwargs": (None, {}),
     },
 )
 
 _TRAINING = "initializer_range gradient_checkpointing finetuning_task tf_legacy_loss"
 _OTHER_HEADS = "id2label label2id num_labels _num_labels problem_type"
-_PIPELINES = "task_specific_params prefix tokenizer_class transformers.js_config"
+_PIPELINES = "task_specific_params prefix transformers.js_config"
 _UNUSED = """is_decoder chunk_size_feed_forward cross_attention_hidden_size torchscript use_bfloat16
     _attn_implementation_autoset"""
 
@@ -98,7 +100,7 @@ _MODEL = GENERATION.plus(
         "is_causal": (True,),  # with eager attention, null acts as false
         **dict.fromkeys(_keys("add_cross_attention is_encoder_decoder tie_encoder_decoder"), (False, None)),
         **dict.fromkeys(_keys("pruned_heads quantization_config auto_map"), (None, {})),
-        **dict.fromkeys(_keys("attn_implementation _attn_implementation"), ("sdpa", "eager", None)),
+        **dict.fromkeys(_keys("_attn_implementation _attn_implementation_internal"), ("sdpa", "eager", None)),
     },
 )
 
@@ -114,8 +116,11 @@ GPT2 = _MODEL.plus(
 ROTARY = _MODEL.plus(
     _keys(
         "attention_dropout hidden_dropout classifier_dropout pretraining_tp is_llama_config",
-        "max_position_embeddings",  # rotary positions go on past it
+        "attention_probs_dropout_prob hidden_dropout_prob max_sequence_length",  # older, and no longer read
     ),
     dict.fromkeys(_keys("rope_interleaved use_mrope"), (False, None)),
 )
-SMOLLM3 = ROTARY.plus(_keys("max_window_layers"), {})
+GATED = ROTARY.plus(_keys(), {"partial_rotary_factor": (1, None), "sliding_window": (None,)})
+# transformers 4 wrote these two as copies of rotary_emb_base and rotary_pct, and transformers 5 ignores them.
+GPT_NEOX = ROTARY.plus(_keys("rope_theta partial_rotary_factor"), {})
+SMOLLM3 = GATED.plus(_keys("max_window_layers"), {})

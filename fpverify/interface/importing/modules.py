@@ -4,9 +4,9 @@ A call of a module runs its hooks, the global hooks, and a fixed chain of method
 of that chain is torch.nn's own, the result depends only on the attributes and submodules, which the importer reads.
 """
 
-import contextlib
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fpverify.errors import InputError
@@ -23,18 +23,21 @@ _COMPUTING = ("forward", "_sa_block", "_ff_block", "merge_masks")
 _SWITCHING_DROPOUT_OFF = ("train", "eval")
 
 
-def require(module: Any, kind: type, place: str) -> None:
-    """A subclass will do, unless it or the instance computes in a way of its own."""
-    name = type(module).__name__
-    if not isinstance(module, kind):
-        raise InputError(f"{place} is a {name}, but it must be a torch.nn.{kind.__name__}")
-    for method in (*_CALLING, *_COMPUTING, *_SWITCHING_DROPOUT_OFF):
+def _require_inherited(module: Any, kind: type, methods: Iterable[str], place: str) -> None:
+    for method in methods:
         inherited = getattr(type(module), method, None) is getattr(kind, method, None)
         if not inherited or method in vars(module):
             raise InputError(
-                f"{place} is a {name} with a {method} of its own, which is not supported; "
-                f"use a plain torch.nn.{kind.__name__}"
+                f"{place} is a {type(module).__name__} with a {method} of its own, which is not supported; "
+                "use the plain class from torch.nn, or import the whole model with from_module"
             )
+
+
+def require(module: Any, kind: type, place: str) -> None:
+    """A subclass will do, unless it or the instance computes in a way of its own."""
+    if not isinstance(module, kind):
+        raise InputError(f"{place} is a {type(module).__name__}, but it must be a torch.nn.{kind.__name__}")
+    _require_inherited(module, kind, (*_CALLING, *_COMPUTING), place)
 
 
 def _require_no_hooks(root: Any, root_place: str) -> None:
@@ -49,7 +52,7 @@ def _require_no_hooks(root: Any, root_place: str) -> None:
             )
 
 
-def _require_fixed_weights(root: Any, root_place: str) -> None:
+def require_fixed_weights(root: Any, root_place: str) -> None:
     """A parametrization computes a weight anew for each call, so it must give the same one each time."""
     import torch
 
@@ -64,32 +67,19 @@ def _require_fixed_weights(root: Any, root_place: str) -> None:
                 )
 
 
-@contextlib.contextmanager
-def in_evaluation_mode(roots: Iterable[Any]) -> Iterator[None]:
-    modes = [(module, module.training) for root in roots for module in root.modules()]
-    try:
-        for module, _ in modes:
-            module.training = False
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-@contextlib.contextmanager
-def evaluating(sources: Mapping[str, Any]) -> Iterator[None]:
-    """Hold the modules among `sources`, by place, in evaluation mode. None has a hook or a weight that varies."""
+def require_plain_calls(roots: Mapping[str, Any]) -> None:
+    """No module in these, which are by place, has a hook or a way of its own into evaluation mode."""
     import torch
 
     registry = torch.nn.modules.module
     if registry._global_forward_hooks or registry._global_forward_pre_hooks:
         raise InputError("a global forward hook is registered, which is not supported; remove it first")
-    roots = {place: source for place, source in sources.items() if isinstance(source, torch.nn.Module)}
-    with in_evaluation_mode(roots.values()):
-        for place, root in roots.items():
-            _require_no_hooks(root, place)
-            _require_fixed_weights(root, place)
-        yield
+    for place, root in roots.items():
+        _require_no_hooks(root, place)
+        for name, module in root.named_modules(prefix=place):
+            _require_inherited(
+                module, torch.nn.Module, _SWITCHING_DROPOUT_OFF, re.sub(r"\.(\d+)", r"[\1]", name)
+            )
 
 
 def array(tensor: Any, place: str) -> Any:

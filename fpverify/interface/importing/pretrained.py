@@ -16,13 +16,14 @@ from fpverify.interface.importing.assembling import (
     Tokens,
     assemble,
     built,
-    preset_for,
+    format_for,
     reason,
     without_positions,
 )
 from fpverify.interface.importing.checkpoint import COMPILED, read_checkpoint
 from fpverify.interface.importing.config import MODEL_FILE, Config, read_generation
 from fpverify.interface.importing.families import read_config
+from fpverify.interface.importing.framing import Side, added_token
 from fpverify.interface.importing.gpt2 import POSITIONS, Gpt2
 from fpverify.interface.importing.hub import folder_of
 from fpverify.interface.importing.vocabulary import read_vocabulary
@@ -40,7 +41,7 @@ class _Contents:
     end_ids: list[int]
     known: dict[int, str] | None
     parts: dict[str, Any]
-    dtypes: set[str]
+    dtype: str
 
     @staticmethod
     def of(source: str, no_positions: bool) -> "_Contents":
@@ -60,7 +61,15 @@ class _Contents:
                 f"the weights have no matrix of floats called {POSITIONS}; "
                 "if the model is meant to have no positions, import it with --no-positions"
             )
-        return _Contents(folder, config, end_ids, known, parts, checkpoint.dtypes)
+        return _Contents(folder, config, end_ids, known, parts, checkpoint.dtype)
+
+    def beside_the_word(self, side: Side, chosen: str | None, is_unwanted: bool) -> str | None:
+        """The start token or the separator: as the user says, or else as the tokenizer adds it."""
+        if chosen is not None and is_unwanted:
+            raise InputError(f"--{side} and --no-{side} are both given; choose one")
+        if chosen is not None or is_unwanted or self.known is None:
+            return chosen
+        return added_token(self.folder, self.config, self.known, side)
 
     def tokens(
         self, alphabet: Names | None, special: Names, accept: Names | None, *ends: str | None
@@ -79,7 +88,7 @@ class _Contents:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        own = dtype is None or f"torch-{dtype}" == preset_for(self.dtypes, None)
+        own = dtype is None or dtype == format_for({self.dtype})
         try:
             model = getattr(transformers, self.config.ARCHITECTURES[0]).from_pretrained(
                 self.folder,
@@ -97,13 +106,22 @@ class _Contents:
         def logits(inputs: Array) -> Array:
             try:
                 with torch.no_grad():
-                    found = model.eval()(torch.tensor(tokens.ids[inputs][None])).logits
+                    found = model.eval()(torch.tensor(tokens.ids[inputs][None]), logits_to_keep=1).logits
             except Exception as error:
                 raise _cannot_run(error) from None
             return np.asarray(found[0, -1].double())[tokens.ids]
 
         used = str(model.dtype).removeprefix("torch.")
         return Original(f"the checkpoint, {'in' if own else 'cast to'} {used}", logits)
+
+    def compared(self, model: Model, tokens: Tokens) -> Original:
+        """The checkpoint in its own dtype, once it has agreed with `model` in float32, where rounding hides little."""
+        from fpverify.interface.importing.runs.comparing import require_agreement
+
+        theirs = self.loaded(tokens, "float32")
+        limit = self.config.n_positions if isinstance(self.config, Gpt2) else None
+        require_agreement(model, theirs, limit, has_own_code=False)
+        return theirs if format_for({self.dtype}) == "float32" else self.loaded(tokens, None)
 
 
 def _cannot_run(error: Exception) -> InputError:
@@ -128,7 +146,9 @@ class Pretrained:
         tokens = contents.tokens(
             model.alphabet, model.special, [names[token] for token in model.accept], *ends
         )
-        if not is_same(built(contents.parts, tokens).under(model.arithmetic), model):
+        if not is_same(
+            built(contents.parts, tokens, contents.config.leeway()).under(model.arithmetic), model
+        ):
             raise InputError("the checkpoint and the model file no longer agree")
         return contents.loaded(tokens, str(model.arithmetic.format))
 
@@ -141,6 +161,8 @@ def from_pretrained(
     accept: Names | None = None,
     start: str | None = None,
     separator: str | None = None,
+    no_start: bool = False,
+    no_separator: bool = False,
     compare: bool = True,
     no_positions: bool = False,
     **arithmetic: str,
@@ -150,10 +172,13 @@ def from_pretrained(
     name = os.fspath(source)
     try:
         contents = _Contents.of(name, no_positions)
+        start = contents.beside_the_word("start", start, no_start)
+        separator = contents.beside_the_word("separator", separator, no_separator)
         tokens = contents.tokens(alphabet, special, accept, start, separator)
         can_compare = compare and versions.usable("torch", "transformers")
-        theirs = (lambda dtype: contents.loaded(tokens, dtype)) if can_compare else None
+        model = built(contents.parts, tokens, contents.config.leeway())
+        theirs = contents.compared(model, tokens) if can_compare else None
         origin = os.path.abspath(name) if os.path.isdir(name) else name
-        return assemble(contents.parts, tokens, contents.dtypes, arithmetic, theirs, origin)
+        return assemble(model, {contents.dtype}, arithmetic, theirs, origin)
     except InputError as error:
         raise InputError(f"{printable(name)}: {error}") from None

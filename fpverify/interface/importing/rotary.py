@@ -10,9 +10,11 @@ from fpverify.interface.importing import keys
 from fpverify.interface.importing.config import MODEL_FILE, Config, activation
 from fpverify.interface.importing.shelf import Shelf
 from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.model.decoder import Leeway
 from fpverify.validation import Record, Whole, validate
 
-_LayerTypes = list[Literal["full_attention", "sliding_attention"]]
+_LayerTypes = list[Literal["full_attention", "sliding_attention", "attention"]]
+"""The last is an older name of the first."""
 
 
 class _Rope(Record):
@@ -57,8 +59,6 @@ _ROPES: dict[str, type[_Rope]] = {"default": _Rope, "linear": _LinearRope, "llam
 
 
 class _Rotary(Config):
-    KEYS = keys.ROTARY
-
     vocab_size: Whole = Field(32000, ge=1)
     hidden_size: Whole = Field(4096, ge=1)
     intermediate_size: Whole = Field(11008, ge=1)
@@ -66,6 +66,8 @@ class _Rotary(Config):
     num_attention_heads: Whole = Field(32, ge=1)
     hidden_act: str = "silu"
     tie_word_embeddings: bool = False
+    max_position_embeddings: Whole = 2048
+    """Only a default for the scaling llama3. Rotary positions go on past it."""
     rope_parameters: dict[str, Any] | None = None
     rope_scaling: dict[str, Any] | None = None
 
@@ -77,6 +79,8 @@ class _Rotary(Config):
         kind = given.pop("rope_type", older_type)
         if not isinstance(kind, str) or kind not in _ROPES:
             raise InputError(f"{place} has the type {quote(kind)}, but it must be one of {', '.join(_ROPES)}")
+        if kind == "llama3":
+            given.setdefault("original_max_position_embeddings", self.max_position_embeddings)
         return validate(_ROPES[kind], given, place)
 
     def validated(self) -> None:
@@ -94,6 +98,7 @@ class _Rotary(Config):
 class _Gated(_Rotary):
     """RMSNorm, shared keys and a gate."""
 
+    KEYS = keys.GATED
     BODY = r"model\."
     DERIVED = r".*rotary_emb\.inv_freq"
 
@@ -106,6 +111,10 @@ class _Gated(_Rotary):
         super().validated()
         if self.rope().partial_rotary_factor not in (None, 1):
             raise InputError("partial_rotary_factor is not 1, but this family turns whole heads")
+
+    def leeway(self) -> Leeway:
+        """transformers writes these norms out step by step."""
+        return Leeway(fused=False)
 
     def biases(self) -> tuple[bool, bool, bool]:
         """Whether there are any: in queries, keys and values; in the output map; in the feed-forward block."""
@@ -181,7 +190,7 @@ class _Sliding(_Gated):
         size = self.sliding_window if self.use_sliding_window else None
         if self.layer_types is None:
             return size if slides_by_default else None
-        if self.of_layer("layer_types", i) == "full_attention":
+        if self.of_layer("layer_types", i) != "sliding_attention":
             return None
         if size is None:
             raise InputError(
@@ -195,6 +204,7 @@ class Qwen2(_Sliding):
 
     vocab_size: Whole = Field(151936, ge=1)
     intermediate_size: Whole = Field(22016, ge=1)
+    max_position_embeddings: Whole = 32768
     num_key_value_heads: Whole | None = Field(32, ge=1)
     sliding_window: Whole | None = 4096
     max_window_layers: Whole = 28
@@ -214,6 +224,7 @@ class SmolLm3(_Sliding, Llama):
     num_key_value_heads: Whole | None = Field(4, ge=1)
     tie_word_embeddings: bool = True
     rope_theta: float = Field(2000000.0, ge=1)
+    max_position_embeddings: Whole = 32768
     no_rope_layers: list[Whole] | None = None
     no_rope_layer_interval: Whole = Field(4, ge=1)
 
@@ -229,6 +240,7 @@ class SmolLm3(_Sliding, Llama):
 
 class GptNeoX(_Rotary):
     ARCHITECTURES = ("GPTNeoXForCausalLM", "GPTNeoXModel")
+    KEYS = keys.GPT_NEOX
     BODY = r"gpt_neox\."
     DERIVED = r".*(rotary_emb\.inv_freq|attention\.(masked_)?bias)"
 

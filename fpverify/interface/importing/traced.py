@@ -1,5 +1,7 @@
 """Any PyTorch module that computes a decoder, read from its graph."""
 
+import contextlib
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,63 +11,63 @@ import numpy as np
 from fpverify.errors import InputError, WeightWarning
 from fpverify.interface.decoder import Decoder
 from fpverify.interface.importing import encoder, versions
-from fpverify.interface.importing.assembling import (
-    SUSPICIOUS_GAP,
-    Names,
-    Tokens,
-    assemble,
-    built,
-    last_logits,
-    without_positions,
-)
-from fpverify.interface.importing.live import Live
-from fpverify.interface.importing.modules import array, in_evaluation_mode
+from fpverify.interface.importing.assembling import Names, Tokens, assemble, built, without_positions
+from fpverify.interface.importing.modules import array
 from fpverify.runtime.replaying import Original
 from fpverify.trusted.arithmetic.formats import PRESETS, Arithmetic, overridden
-from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.decoder import Leeway
 
 if TYPE_CHECKING:
     from fpverify.interface.importing.graphs.tracing import Trace
 
-_MOST_FIRST_TOKENS = 64
 _LONGEST_TRIED = 2**13
 
 
-def _parts(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], "Trace"]:
+def _read(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], Leeway, "Trace"]:
+    """The parts of a model file, with `head` for the last map, from the module's graph."""
     import torch
 
-    from fpverify.interface.importing.graphs import running, stream, tracing
+    from fpverify.interface.importing.graphs import running, stream, terms, tracing
     from fpverify.interface.importing.graphs.attention import Setting
+    from fpverify.interface.importing.runs.state import evaluation
 
-    for name, inner in module.named_modules(prefix="module"):
-        if isinstance(inner, torch.nn.TransformerEncoderLayer) and inner.activation_relu_or_gelu:
-            encoder.require_one_activation(inner, encoder.activation_of(inner.activation, name), name)
-    with in_evaluation_mode([module]):
-        trace = tracing.trace(module, next(module.parameters()).device)
-    logits = running.logits_of(trace, dtypes)
-    shape = logits.entries.shape
-    is_by_position = logits.times == (-2,) or (logits.times == (-1,) and shape[-1] == 1)
-    if not (logits.is_last or is_by_position) or logits.entries.size != (shape or (1,))[-1]:
-        raise InputError("the module must give one vector of logits for each position, or for the last")
-    error = max(torch.finfo(dtype).eps for dtype in (torch.float32, *dtypes))
-    parts = stream.parts_of(tuple(logits.entries.flat), Setting(trace.longest, error))
-    if trace.is_hinted and any(layer.get("window") for layer in parts["layers"]):
+    with evaluation({"module": module}):
+        for name, inner in module.named_modules(prefix="module"):
+            if isinstance(inner, torch.nn.TransformerEncoderLayer) and inner.activation_relu_or_gelu:
+                encoder.require_one_activation(inner, encoder.activation_of(inner.activation, name), name)
+        trace = tracing.trace(module)
+        terms.forget()
+        run = running.Run(trace, dtypes)
+        logits = run.logits()
+        shape = logits.entries.shape
+        is_by_position = logits.times == (-2,) or (logits.times == (-1,) and shape[-1] == 1)
+        if not (logits.is_last or is_by_position) or logits.entries.size != (shape or (1,))[-1]:
+            raise InputError("the module must give one vector of logits for each position, or for the last")
+        error = max(torch.finfo(dtype).eps for dtype in (torch.float32, *dtypes))
+        parts, leeway = stream.parts_of(tuple(logits.entries.flat), Setting(trace.longest, error, run.table))
+    if trace.is_hinted and any(layer.get("window") or layer.get("strict") for layer in parts["layers"]):
         raise InputError(
-            "is_causal=True is given with a window, which only some of PyTorch's kernels then apply"
+            "is_causal=True is given with a window or a strict mask, which only some of PyTorch's kernels then apply"
         )
-    return parts, trace
+    is_fused = run.is_fused and not encoder.has_stepwise_heads(module)
+    return parts, dataclasses.replace(leeway, fused=is_fused), trace
 
 
-def _require_agreement_on_one_token(model: Model, theirs: Original, error: float) -> None:
-    """The graph speaks of lengths from 2 on. Only the tokens that can be a whole input matter."""
-    alone = model.opening + model.closing or range(min(model.letters, _MOST_FIRST_TOKENS))
-    for token in alone:
-        (ours,) = last_logits(model, np.array([token]), [1])
-        gap = np.abs(ours - theirs.logits(np.array([token]))).max()
-        if gap > max(SUSPICIOUS_GAP, error) * max(1, np.abs(ours).max()):
-            raise InputError(
-                f"on an input of one token, the module's logits differ from its graph's by {gap:.3g}"
-            )
+def _attends_across_the_batch(module: Any) -> bool:
+    """Whether the first row of a batch of ids changes the logits of the second."""
+    import torch
+
+    from fpverify.interface.importing.graphs.tracing import logits_in
+    from fpverify.interface.importing.runs.state import evaluation, preserved
+
+    def second_row(first_id: int) -> Any:
+        ids = torch.tensor([[first_id], [0]], device=next(module.parameters()).device)
+        with preserved({"module": module}):
+            return logits_in(module(ids))[-1]
+
+    with contextlib.suppress(Exception), evaluation({"module": module}):  # it may take no batches at all
+        return bool(torch.equal(second_row(0), second_row(0)) and (second_row(0) != second_row(1)).any())
+    return False
 
 
 def _announce_a_branch(trace: "Trace", theirs: Original, no_positions: bool) -> None:
@@ -109,6 +111,8 @@ def from_module(
     import torch
 
     from fpverify.interface.importing.graphs.tracing import logits_in
+    from fpverify.interface.importing.runs.live import Live
+    from fpverify.interface.importing.runs.state import evaluation
 
     Arithmetic.parse(overridden(PRESETS["torch-float32"], arithmetic))
     if not isinstance(module, torch.nn.Module):
@@ -117,9 +121,18 @@ def from_module(
     for name, weight in module.named_parameters():
         array(weight, name)  # refuses what is no plain tensor
     # Norms are often kept in float32 whatever the dtype, so only the matrices count.
-    if not (dtypes := {weight.dtype for weight in module.parameters() if weight.ndim > 1}):
-        raise InputError("the module has no matrix among its parameters")
-    parts, trace = _parts(module, dtypes)
+    floats = {torch.float64, torch.float32, torch.bfloat16, torch.float16}
+    if not (dtypes := floats & {weight.dtype for weight in module.parameters() if weight.ndim > 1}):
+        raise InputError("the module has no matrix of 16, 32 or 64-bit floats among its parameters")
+    try:
+        parts, leeway, trace = _read(module, dtypes)
+    except InputError as error:
+        if not _attends_across_the_batch(module):
+            raise
+        raise InputError(
+            "the module reads its ids as (length, batch), but they are (batch, length); "
+            f"set batch_first=True, or transpose them first. As it is, {error}"
+        ) from None
     head, count = parts.pop("head"), len(parts["embedding"])
     if np.array_equal(head["weight"], parts["embedding"]):
         head["weight"] = parts["embedding"]
@@ -129,15 +142,17 @@ def from_module(
     if accept is not None and outputs <= 2 and outputs != count:
         raise InputError("the module is a classifier, whose last logit accepts, so it takes no accept")
     parts["classifier" if accept is None else "unembedding"] = head
+    positions = parts.get("positions")
+    limit = len(positions["table"]) if isinstance(positions, dict) and "table" in positions else None
     parts = without_positions(parts) if no_positions else parts
 
     def call(modules: Mapping[str, Any], ids: Any) -> Any:
         return logits_in(modules["module"](ids)).reshape(-1, outputs)[-1]
 
     names = {str(dtype).removeprefix("torch.") for dtype in dtypes}
-    live = Live({"module": module}, names, call)
-    tokens = Tokens.of(count, None, alphabet, special, accept or (), start, separator)
-    error = max(torch.finfo(dtype).eps for dtype in dtypes)
-    _require_agreement_on_one_token(built(parts, tokens), live.loaded("float32"), error)
-    _announce_a_branch(trace, live.loaded(None), no_positions)
-    return assemble(parts, tokens, names, arithmetic, live.loaded, live)
+    live = Live("your module", {"module": module}, names, call)
+    model = built(parts, Tokens.of(count, None, alphabet, special, accept or (), start, separator), leeway)
+    live.require_agreement(model, limit, has_own_code=True)
+    with evaluation({"module": module}):
+        _announce_a_branch(trace, live.running, no_positions)
+        return assemble(model, names, arithmetic, live.running, live)

@@ -1,29 +1,34 @@
 """The names that a folder's tokenizer gives to token ids."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from fpverify import files
-from fpverify.errors import InputError, quote
+from fpverify.errors import InputError, printable, quote
 from fpverify.validation import validate
 
-_TOKENIZER = "tokenizer.json"
+TOKENIZER_FILE = "tokenizer.json"
 _VOCAB = "vocab.json"
-_SETTINGS = "tokenizer_config.json"
+SETTINGS_FILE = "tokenizer_config.json"
 _ADDED = "added_tokens.json"
-TOKENIZER_FILES = (_TOKENIZER, _VOCAB, _SETTINGS, _ADDED)
+SPECIAL_FILE = "special_tokens_map.json"
+_RIVALS = ("vocab.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json")
+"""Vocabularies that are not read. A tokenizer may follow one of them rather than a vocab.json."""
+TOKENIZER_FILES = (*_RIVALS, "tokenizer.*", "vocab.*", "merges.txt", SETTINGS_FILE, _ADDED, SPECIAL_FILE)
+"""Patterns for every file that shows that a folder has a tokenizer, whether or not it can be read."""
 
 _Entry = tuple[int, str, str]
 """An id, its name, and the file that says so."""
 
 
-class _Named(BaseModel):
+class Named(BaseModel):
     content: str
 
 
-class _Added(_Named):
+class _Added(Named):
     id: int
 
 
@@ -37,7 +42,7 @@ class _Tokenizer(BaseModel):
 
 
 class _Settings(BaseModel):
-    added_tokens_decoder: dict[int, _Named] | None = None
+    added_tokens_decoder: dict[int, Named] | None = None
 
 
 def _entries(table: object, file: str) -> list[_Entry]:
@@ -50,10 +55,12 @@ def _entries(table: object, file: str) -> list[_Entry]:
 
 def _added_beside(folder: Path) -> list[_Entry]:
     """transformers reads added_tokens.json only if tokenizer_config.json has no table of added tokens."""
-    if (folder / _SETTINGS).exists():
-        added = validate(_Settings, files.read_json(folder / _SETTINGS), _SETTINGS).added_tokens_decoder
+    if (folder / SETTINGS_FILE).exists():
+        added = validate(
+            _Settings, files.read_json(folder / SETTINGS_FILE), SETTINGS_FILE
+        ).added_tokens_decoder
         if added is not None:
-            return [(number, token.content, _SETTINGS) for number, token in added.items()]
+            return [(number, token.content, SETTINGS_FILE) for number, token in added.items()]
     if (folder / _ADDED).exists():
         return _entries(files.read_json(folder / _ADDED), _ADDED)
     return []
@@ -88,15 +95,26 @@ def _require_next_ids(base: list[_Entry], added: list[_Entry]) -> None:
         taken.add(number)
 
 
+def _require_none(folder: Path, patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        if found := sorted(folder.glob(pattern)):
+            raise InputError(
+                f"{printable(found[0].name)} belongs to a tokenizer that cannot be read, so the tokens' ids are "
+                f"not known; save the tokenizer as a {TOKENIZER_FILE}, or remove its files and name the ids in order"
+            )
+
+
 def read_vocabulary(folder: Path) -> dict[int, str] | None:
-    """None if there is no tokenizer. Files that disagree about a token are refused."""
-    if (folder / _TOKENIZER).exists():
-        tokenizer = validate(_Tokenizer, files.read_json(folder / _TOKENIZER), _TOKENIZER)
-        base = _entries(tokenizer.model.vocab, f"{_TOKENIZER}.model.vocab")
-        added = [(token.id, token.content, _TOKENIZER) for token in tokenizer.added_tokens]
+    """None if there is no tokenizer. One that cannot be read is refused, and so are files that disagree."""
+    if (folder / TOKENIZER_FILE).exists():
+        tokenizer = validate(_Tokenizer, files.read_json(folder / TOKENIZER_FILE), TOKENIZER_FILE)
+        base = _entries(tokenizer.model.vocab, f"{TOKENIZER_FILE}.model.vocab")
+        added = [(token.id, token.content, TOKENIZER_FILE) for token in tokenizer.added_tokens]
     elif (folder / _VOCAB).exists():
+        _require_none(folder, _RIVALS)
         base, added = _entries(files.read_json(folder / _VOCAB), _VOCAB), []
     else:
+        _require_none(folder, TOKENIZER_FILES)
         return None
     added += _added_beside(folder)
     names = _one_to_one(base + added)

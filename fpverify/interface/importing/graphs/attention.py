@@ -1,39 +1,54 @@
 """Finding attention in a vector of terms."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fpverify.interface.importing.graphs.blocks import Part, affine, factors
+from fpverify.interface.importing import leeway
+from fpverify.interface.importing.graphs.blocks import Part, affine, factors, merging
 from fpverify.interface.importing.graphs.masks import masking
 from fpverify.interface.importing.graphs.positions import PROBED_POSITIONS, base_of, evaluate, is_wave
 from fpverify.interface.importing.graphs.terms import Cell, Term, Vector, has_token, is_a, refusal
 from fpverify.trusted.arithmetic.arrays import Array
-from fpverify.trusted.model.decoder import Rotary
+from fpverify.trusted.model.decoder import Leeway, Rotary
 
 
 class Setting(NamedTuple):
     longest: int | None
     error: float
     """How far rounding to the weights' dtype may move a number below 1."""
+    table: Callable[[Vector, Array], Array]
+    """For terms of the token or the position alone: what PyTorch computes, by term, for a row of ids."""
 
 
 class _Head(NamedTuple):
     keys: Part
     """Those of a layer that all its heads must share."""
     fill: float
+    leeway: Leeway
     query: Vector
     key: Vector
     value: Vector
 
 
-def _unscaled(vector: Vector) -> tuple[float, Vector]:
-    scale = 1.0
+def _unscaled(vector: Vector) -> tuple[list[float], Vector]:
+    scales = []
     while all(
         is_a(x, "mul") and isinstance(x.args[1], float) and x.args[1] == vector[0].args[1] for x in vector
     ):
-        scale, vector = scale * vector[0].args[1], tuple(x.args[0] for x in vector)
-    return scale, vector
+        scales.append(vector[0].args[1])
+        vector = tuple(x.args[0] for x in vector)
+    return scales, vector
+
+
+def _merged(of_score: tuple[float, ...], of_query: list[float], of_key: list[float]) -> list[float]:
+    """The factors of a scale beyond the one that every kernel has: on the score, the query or the key, or on both."""
+    if not of_score and len(of_query) == 1 and of_query == of_key:
+        return []
+    # The others are measured from the kernel that applies the whole scale at one of these places.
+    return sorted([*of_score, *of_query, *of_key], key=leeway.stretch_of)[:-1]
 
 
 def _turned(cell: Cell, setting: Setting) -> dict[Term, Array] | None:
@@ -84,17 +99,17 @@ def _head(weight: Cell, value: Vector, setting: Setting) -> _Head:
     if not isinstance(weight, Term) or weight.op != "softmax":
         raise refusal(weight, "the weights of attention must come straight from a softmax over the keys")
     mask, *vectors = masking(weight, setting.longest)
-    (query_scale, query), (key_scale, key) = (_unscaled(vector.args) for vector in vectors)
+    (of_query, query), (of_key, key) = (_unscaled(vector.args) for vector in vectors)
     (rotary, query), (key_rotary, key) = (_unturned(vector, setting) for vector in (query, key))
     if rotary != key_rotary:
         raise refusal(weight, "queries and keys must have the same rotary positions")
     keys = {
-        "scale": mask.scale * query_scale * key_scale,
+        "scale": mask.scale * math.prod(of_query + of_key),
         "rotary": rotary,
         "strict": mask.strict,
         "window": mask.window,
     }
-    return _Head(keys, mask.fill, query, key, value)
+    return _Head(keys, mask.fill, merging(weight, _merged(mask.factors, of_query, of_key)), query, key, value)
 
 
 def _group(heads: list[_Head]) -> int:
@@ -137,4 +152,5 @@ def attention(output: Part | None, results: Vector, setting: Setting) -> tuple[P
         "heads": len(heads),
         "key_heads": len(heads) // group,
         "fill": fill,
+        "leeway": leeway.worst(head.leeway for head in heads),
     }, source

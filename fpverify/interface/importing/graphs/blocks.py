@@ -1,26 +1,31 @@
 """Finding affine maps, norms and feed-forward blocks in vectors of terms."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from fpverify.interface.importing import leeway
 from fpverify.interface.importing.graphs import terms
 from fpverify.interface.importing.graphs.terms import Cell, Term, Vector, is_a, refusal
+from fpverify.trusted.model.decoder import Leeway
 
 Part = dict[str, Any]
-"""As in a model file, with arrays for lists."""
+"""As in a model file, with arrays for lists. A further key, `leeway`, accounts for the factors merged into it."""
 
-_TAME = 2.0**24
+_MOST_STRETCH = 2.0**64
+_MOST_STEPS, _LEAST_CONSTANT = 5, 2.0**-5
+"""The usual ways to write GELU's polynomial take no more steps, and have constants from this one up to 1."""
 _ROOT = math.sqrt(2 / math.pi)
+_ACTIVATIONS = ("relu", "gelu", "gelu-tanh", "silu")
 _HAND_WRITTEN = {
-    "sigmoid": ("silu", [0, 1], 1),
-    "erf": ("gelu", [0, math.sqrt(0.5)], 0.5),
-    "tanh": ("gelu-tanh", [0, _ROOT, 0, 0.044715 * _ROOT], 0.5),
+    "sigmoid": ("silu", [0, 1], []),
+    "erf": ("gelu", [0, math.sqrt(0.5)], [0.5]),
+    "tanh": ("gelu-tanh", [0, _ROOT, 0, 0.044715 * _ROOT], [0.5]),
 }
-"""By the curve in it: an activation's name, the polynomial that the curve is applied to, and its factor."""
+"""By the curve in it: an activation's name, the polynomial that the curve is applied to, and its constant factors."""
 
 
 def is_close(a: Any, b: Any) -> bool:
@@ -28,8 +33,8 @@ def is_close(a: Any, b: Any) -> bool:
     return np.shape(a) == np.shape(b) and bool(np.allclose(a, b, rtol=2e-7, atol=0))
 
 
-def factors(cell: Cell, whole: Collection[Cell] = ()) -> tuple[float, list[Term]]:
-    """A product's constant, and its other factors. Those in `whole` are not taken apart."""
+def split(cell: Cell, whole: Collection[Cell] = ()) -> tuple[list[float], list[Term]]:
+    """A product's constant factors, and its others. Those in `whole` are not taken apart."""
     constants, found, waiting = list[float](), list[Term](), [cell]
     while waiting:
         if isinstance(next_ := waiting.pop(), float):
@@ -38,11 +43,24 @@ def factors(cell: Cell, whole: Collection[Cell] = ()) -> tuple[float, list[Term]
             waiting += next_.args
         else:
             found.append(next_)
-    if len(constants) > 1 and any(
-        not 1 / _TAME < abs(constant) < _TAME for constant in constants if constant
-    ):
-        raise refusal(cell, "its factors are too extreme to be merged")
+    return constants, found
+
+
+def factors(cell: Cell) -> tuple[float, list[Term]]:
+    """A product's constant, and its other factors."""
+    constants, found = split(cell)
     return math.prod(constants), found
+
+
+def merging(cell: Cell, constants: Iterable[float]) -> Leeway:
+    """What it costs to merge these factors of a term into weights."""
+    cost = leeway.of_factors(constants)
+    if not cost.stretch <= _MOST_STRETCH:
+        raise refusal(
+            cell,
+            "it multiplies by 0, or by factors too extreme to be merged; put them into the weights instead",
+        )
+    return cost
 
 
 def shifted(cell: Cell) -> tuple[Cell, float]:
@@ -52,30 +70,45 @@ def shifted(cell: Cell) -> tuple[Cell, float]:
     return cell, 0.0
 
 
-def scaled(cell: Cell) -> tuple[float, Cell, float]:
-    """As factor · core + offset."""
-    outer, (first, *more) = factors(cell) if isinstance(cell, Term) else (1, [cell])
-    if more:
-        return 1, cell, 0
-    unshifted, offset = shifted(first)
-    inner, cores = factors(unshifted)
-    return (outer * inner, cores[0], outer * offset) if len(cores) == 1 else (outer, first, 0)
+def scaled(cell: Cell) -> tuple[list[float], Cell, float]:
+    """As a core times some constants, plus an offset."""
+    outer, found = split(cell)
+    if len(found) != 1:
+        return [], cell, 0
+    unshifted, offset = shifted(found[0])
+    inner, cores = split(unshifted)
+    return (outer + inner, cores[0], math.prod(outer) * offset) if len(cores) == 1 else (outer, found[0], 0)
 
 
 def affine(vector: Vector, expected: str) -> tuple[Part, Vector]:
-    """The map, and what it is applied to. Constant factors go into its weights."""
-    gains, cores, biases = zip(*map(scaled, vector))
+    """The map, and what it is applied to. Constant factors go into its weights, which are then left unrounded."""
+    constants, cores, biases = zip(*map(scaled, vector))
     for core in cores:
+        if any(map(_standardised, factors(shifted(core)[0])[1])):
+            raise refusal(core, f"{expected} must come straight from a linear map, with no norm after it")
         if not is_a(core, "row"):
-            raise refusal(core, f"{expected} must come from a linear map")
+            raise refusal(core, f"{expected} must come straight from a linear map")
         if core.args[2] is not cores[0].args[2]:
             raise refusal(core, f"{expected} must come from one vector")
     weight = np.stack([core.args[0].values[core.args[1]] for core in cores])
-    if any(gain != 1 for gain in gains):
-        weight = (weight * np.array(gains)[:, None]).astype(weight.dtype)
-    return {"weight": weight} | ({"bias": np.array(biases, float)} if any(biases) else {}), cores[0].args[
-        2
-    ].args
+    part: Part = {"weight": weight, "leeway": leeway.worst(map(merging, vector, constants))}
+    if any(constants):
+        part["weight"] = weight * np.array([math.prod(some) for some in constants], float)[:, None]
+    if any(biases):
+        part["bias"] = np.array(biases, float)
+    return part, cores[0].args[2].args
+
+
+def _mean_in(cell: Cell, sign: int) -> Term | None:
+    """If it is a mean with this sign, or a sum that is divided by its length: that mean."""
+    constants, found = split(cell)
+    if len(found) != 1 or found[0].op != "mean" or not is_close(math.prod(constants), sign):
+        return None
+    width, sizes = (
+        len(found[0].args[0].args),
+        sorted(abs(constant) for constant in constants if constant != -1),
+    )
+    return found[0] if not sizes or is_close(sizes, [1 / width, width]) else None
 
 
 def _standardised(root: Term) -> tuple[float, Vector] | None:
@@ -83,8 +116,7 @@ def _standardised(root: Term) -> tuple[float, Vector] | None:
     if root.op != "pow" or root.args[1] != -0.5:
         return None
     inner, epsilon = shifted(root.args[0])
-    gain, (mean, *more) = factors(inner)
-    if more or not is_close(gain, 1) or mean.op != "mean" or epsilon < 0:
+    if (mean := _mean_in(inner, 1)) is None or epsilon < 0:
         return None
     squares = mean.args[0].args
     if not all(is_a(square, "pow") and square.args[1] == 2 for square in squares):
@@ -96,8 +128,7 @@ def _uncentred(vector: Vector) -> Vector | None:
     if not all(is_a(cell, "add") and cell.args[1] is vector[0].args[1] for cell in vector):
         return None
     inputs = tuple(cell.args[0] for cell in vector)
-    gain, found = factors(vector[0].args[1])
-    return inputs if is_close(gain, -1) and found == [terms.mean(inputs)] else None
+    return inputs if _mean_in(vector[0].args[1], -1) is terms.mean(inputs) else None
 
 
 def norm(vector: Vector) -> tuple[Part, Vector] | None:
@@ -107,13 +138,26 @@ def norm(vector: Vector) -> tuple[Part, Vector] | None:
         epsilon, inputs = _standardised(root) or (0, ())
         if len(inputs) != len(vector):
             continue
-        gains, found = zip(*(factors(product, [x]) for product, x in zip(products, inputs)))
+        constants, found = zip(*(split(product, [x]) for product, x in zip(products, inputs)))
         if all(len(some) == 2 and set(some) == {root, x} for some, x in zip(found, inputs)):
-            uncentred = _uncentred(inputs)
+            uncentred, gains = _uncentred(inputs), [math.prod(some) for some in constants]
+            # One constant of each product is the norm's own gain, and the others are merged into it.
+            merged = (sorted(some, key=leeway.stretch_of)[:-1] for some in constants)
             part: Part = {"type": "layer" if uncentred else "rms", "epsilon": epsilon}
+            part["leeway"] = leeway.worst(map(merging, products, merged))
             part |= {"weight": np.array(gains, float)} if any(gain != 1 for gain in gains) else {}
             return part | ({"bias": np.array(biases)} if any(biases) else {}), uncentred or inputs
     return None
+
+
+def require_epsilon_inside(cell: Cell) -> None:
+    """Refuse a quotient by a root plus a constant, which looks like a norm but is none."""
+    for factor in factors(shifted(cell)[0])[1]:
+        root, epsilon = shifted(factor.args[0]) if factor.op == "pow" else (0.0, 0)
+        if epsilon and isinstance(root, Term) and root.op == "pow":
+            raise refusal(
+                factor.args[0], "it adds epsilon outside the root, but a norm adds it to the variance"
+            )
 
 
 def _polynomial(cell: Cell, x: Term) -> Polynomial:
@@ -130,35 +174,64 @@ def _polynomial(cell: Cell, x: Term) -> Polynomial:
     return left + right if cell.op == "add" else left * right
 
 
+def _is_usual(cell: Cell, x: Term) -> bool:
+    """Whether a polynomial is written so that it rounds no worse than usual: in few steps, none of which cancel."""
+    steps = list(terms.below([cell], x))
+    constants = (arg for step in steps if step.op != "pow" for arg in step.args if isinstance(arg, float))
+    return len(steps) <= _MOST_STEPS and all(_LEAST_CONSTANT <= constant <= 1 for constant in constants)
+
+
 class _Unit(NamedTuple):
     activation: str
     activated: Term
     gated: Term | None
 
 
-def _unit(cell: Cell) -> _Unit:
-    """One hidden unit: an activation, which may be written out, and what it multiplies if it is a gate."""
-    gain, found = factors(cell)
-    for factor in found:
-        others = list(found)
-        others.remove(factor)
-        if factor.op in ("relu", "gelu", "gelu-tanh", "silu") and gain == 1 and len(others) <= 1:
-            return _Unit(factor.op, factor.args[0], next(iter(others), None))
+def _products(cell: Cell) -> list[Term]:
+    """A product, its partial products, and its factors other than constants."""
+    if not isinstance(cell, Term):
+        return []
+    return [cell, *(part for arg in cell.args if cell.op == "mul" for part in _products(arg))]
+
+
+def _activation(cell: Cell) -> tuple[str, Term] | None:
+    """If this is an activation, which may be written out: its name, and what it is applied to."""
+    if isinstance(cell, Term) and cell.op in _ACTIVATIONS:
+        return cell.op, cell.args[0]
+    for factor in split(cell)[1]:
         curve, offset = shifted(factor)
         if not isinstance(curve, Term) or curve.op not in _HAND_WRITTEN or offset != (curve.op != "sigmoid"):
             continue
-        name, coefficients, wanted_gain = _HAND_WRITTEN[curve.op]
-        for x in others if gain == wanted_gain and len(others) <= 2 else ():
-            if is_close(_polynomial(curve.args[0], x).coef, coefficients):
-                others.remove(x)
-                return _Unit(name, x, next(iter(others), None))
-    culprit = max(found, key=terms.depth, default=cell)
-    raise refusal(culprit, "between two linear maps there must be attention, ReLU, GELU or SiLU")
+        name, coefficients, constants = _HAND_WRITTEN[curve.op]
+        # The input may itself be a product, if its map has a factor.
+        for x in _products(cell):
+            if split(cell, [x]) in ((constants, [x, factor]), (constants, [factor, x])):
+                argument = curve.args[0]
+                if is_close(_polynomial(argument, x).coef, coefficients) and _is_usual(argument, x):
+                    return name, x
+    return None
+
+
+def _unit(cell: Cell) -> _Unit:
+    """One hidden unit: an activation, and what it multiplies if it is a gate."""
+    if found := _activation(cell):
+        return _Unit(*found, None)
+    if isinstance(cell, Term) and cell.op == "mul":
+        for activated, gated in (cell.args, cell.args[::-1]):
+            if isinstance(gated, Term) and (found := _activation(activated)):
+                return _Unit(*found, gated)
+    if is_a(scaled(cell)[1], "row"):
+        raise refusal(cell, "another linear map reads it directly; multiply the two into one")
+    raise refusal(
+        max(factors(cell)[1], key=terms.depth, default=cell),
+        "between two linear maps there must be attention, or ReLU, GELU or SiLU in a usual form, "
+        "which a gate multiplies as a whole",
+    )
 
 
 def _is_activated(vector: Vector) -> bool:
     """Rather than the residual stream or a norm of it."""
-    return any(factor.op in ("relu", "gelu", "gelu-tanh", "silu") for factor in factors(vector[0])[1])
+    return any(factor.op in _ACTIVATIONS for factor in factors(vector[0])[1])
 
 
 def feed_forward(last: Part, hidden: Vector) -> tuple[Part, Vector]:

@@ -4,11 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fpverify.errors import InputError
 from fpverify.interface.importing.graphs.positions import COMPARISONS, evaluate, line
-from fpverify.interface.importing.graphs.terms import POSITION, Cell, Term, has_token, is_a, refusal
+from fpverify.interface.importing.graphs.terms import (
+    POSITION,
+    Cell,
+    Term,
+    below,
+    depth,
+    has_token,
+    is_a,
+    refusal,
+)
 from fpverify.trusted.arithmetic.arrays import Array
 
 _LONGEST_GRID = 2**13
+_FEW = 8
+_LEAST_FILL = 100
+"""Smaller numbers that are added to the scores are meant as a bias, not as a mask."""
 
 
 class Masking(NamedTuple):
@@ -17,6 +30,8 @@ class Masking(NamedTuple):
     window: int | None
     fill: float
     """The greatest number that is put in place of a hidden score, or added to it."""
+    factors: tuple[float, ...]
+    """Those that `scale` is the product of."""
 
 
 class _Scores(NamedTuple):
@@ -25,6 +40,19 @@ class _Scores(NamedTuple):
     slope: Array
     offset: Array
     vectors: frozenset[tuple[Term, Term]]
+    factors: tuple[float, ...] = ()
+
+
+def _fault_in(cell: Term) -> InputError:
+    """Why a term that depends on the tokens has no place among the scores."""
+    steps = list(below([cell.args[0] if cell.op == "where" else cell]))
+    tests = [step for step in steps if step.op in COMPARISONS and step.has_token]
+    if not tests or any(step.op == "score" for step in steps):
+        return refusal(cell, "a score may only be scaled, and masked by its two positions")
+    why = (
+        "it makes a mask depend on the tokens, as one for padding does, but a mask may only compare positions"
+    )
+    return refusal(min(tests, key=depth), why)
 
 
 def _scores(cell: Cell, i: Array, j: Array, is_swapped: bool = False) -> _Scores:
@@ -35,18 +63,26 @@ def _scores(cell: Cell, i: Array, j: Array, is_swapped: bool = False) -> _Scores
         return _Scores(np.ones(()), np.zeros(()), frozenset([(query, key)]))
     if cell.op == "swap":
         return _scores(cell.args[0], i, j, not is_swapped)
-    if cell.op not in ("add", "mul", "where") or has_token(cell.args[0] if cell.op == "where" else 0.0):
-        raise refusal(cell, "a score may only be scaled, and masked by its two positions")
+    if cell.op not in ("add", "mul", "where") or (cell.op == "where" and has_token(cell.args[0])):
+        raise _fault_in(cell)
     *condition, a, b = (_scores(arg, i, j, is_swapped) for arg in cell.args)
     if condition:
         slope, offset = (np.where(condition[0].offset != 0, *pair) for pair in zip(a[:2], b[:2]))
-        return _Scores(slope, offset, a.vectors | b.vectors)
+        return _Scores(slope, offset, a.vectors | b.vectors, a.factors + b.factors)
     a, b = (a, b) if a.vectors else (b, a)
     if b.vectors or (cell.op == "add" and (a.offset * b.offset < 0).any()):
         raise refusal(cell, "a score may only be scaled, and masked by its two positions")
     if cell.op == "add":
+        if len(np.unique(b.offset[(b.offset != 0) & (np.abs(b.offset) < _LEAST_FILL)])) > 1:
+            bias = min(cell.args, key=has_token)
+            raise refusal(
+                bias, "it biases the scores by position, as ALiBi does, but they may only be masked"
+            )
         return a._replace(offset=a.offset + b.offset)
-    return _Scores(a.slope * b.offset, a.offset * b.offset, a.vectors)
+    factors = set(np.unique(b.offset).tolist()) - {0, 1}  # those two only mask
+    if len(factors) > 1:
+        raise refusal(cell, "it scales the scores by position")
+    return _Scores(a.slope * b.offset, a.offset * b.offset, a.vectors, (*a.factors, *factors))
 
 
 def _turning_points(cell: Cell) -> set[float] | None:
@@ -83,8 +119,11 @@ def _pairs(cell: Cell, longest: int | None) -> tuple[Array, Array]:
 def masking(weight: Term, longest: int | None) -> tuple[Masking, Term, Term]:
     """From a softmax: how it masks, its queries and its keys."""
     cell, is_safe = weight.args
-    i, j = _pairs(cell, longest)
     with np.errstate(all="ignore"):
+        # A few positions show most faults, and name them better than a failure to cover all positions.
+        few = np.arange(min(longest or _FEW, _FEW))
+        _scores(cell, few[:, None], few[None, :])
+        i, j = _pairs(cell, longest)
         scores = _scores(cell, i, j)
     slope, offset, distance = np.broadcast_arrays(scores.slope, scores.offset, i - j)
     is_visible = (offset == 0) & (slope != 0)
@@ -108,4 +147,4 @@ def masking(weight: Term, longest: int | None) -> tuple[Masking, Term, Term]:
         )
     window = None if farthest == distance.max() else farthest - nearest + 1
     ((query, key),) = scores.vectors
-    return Masking(scale, bool(nearest), window, fill), query, key
+    return Masking(scale, bool(nearest), window, fill, scores.factors), query, key

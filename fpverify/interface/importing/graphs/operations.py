@@ -45,6 +45,8 @@ def mul(a: Any, b: Any) -> Cells:
 
 
 def add(a: Any, b: Any, alpha: float = 1) -> Cells:
+    if abs(alpha) != 1 and not isinstance(b, Cells):
+        raise Unsupported("its alpha or beta scales a constant; multiply that constant beforehand")
     return elementwise(terms.add, a, b if alpha == 1 else mul(b, alpha))
 
 

@@ -117,7 +117,7 @@ def period(cell: Cell) -> int | None:
     return None if cell is POSITION or None in periods else int(np.lcm.reduce([1, *filter(None, periods)]))
 
 
-def base_of(waves: Array, error: float) -> float | None:
+def base_of(waves: Array, error: Array | float) -> float | None:
     """The roundest base whose sinusoids these are, by position and coordinate, up to their own rounding.
 
     That is `error` for a value, and float32's for an angle.
@@ -133,3 +133,24 @@ def base_of(waves: Array, error: float) -> float | None:
         ).all():
             return base
     return None
+
+
+def _is_plain_wave(cell: Cell) -> bool:
+    """A sine or cosine whose angle is the position times one or two constants, and so takes at most 4 roundings."""
+    if not isinstance(cell, Term) or cell.op not in ("sin", "cos") or line(cell.args[0]) is None:
+        return False
+    steps = [step.op for step in below(cell.args) if step.op not in ("position", "vector")]
+    return len(steps) <= 2 and set(steps) <= {"mul", "row"}
+
+
+def sinusoid_base(cells: Sequence[Cell]) -> float | None:
+    """If the module's values at every position p are within (p + 1)·2**-20 of sinusoids: their base.
+
+    Proofs for any kernel rely on that. Each frequency may be off by 2**-22 + 2**-21. That leaves p·2**-22 for the
+    angle's 4 roundings to float32, and 2**-20 for the sine's own error.
+    """
+    if not all(map(_is_plain_wave, cells)):
+        return None
+    places = np.arange(PROBED_POSITIONS)
+    waves = np.stack([evaluate(cell, places) for cell in cells], axis=1)
+    return base_of(waves, places[:, None] * _FLOAT32_ERROR / 2)

@@ -1,6 +1,9 @@
 """Running a graph on terms. What depends on neither the ids nor their length is worked out by PyTorch."""
 
+import dataclasses
+import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,12 @@ from torch.fx.node import map_aggregate, map_arg
 
 from fpverify.errors import InputError
 from fpverify.interface.importing.graphs import operations
-from fpverify.interface.importing.graphs.cells import Cells, cells, elementwise, looked_up, moved
+from fpverify.interface.importing.graphs.cells import Cells, cells, each, elementwise, looked_up, moved
 from fpverify.interface.importing.graphs.operations import EVERY_POSITION, OPERATIONS
 from fpverify.interface.importing.graphs.positions import line
-from fpverify.interface.importing.graphs.terms import TOKEN, Term, Unsupported, mark, term
+from fpverify.interface.importing.graphs.terms import TOKEN, Term, Unsupported, Vector, has_token, mark, term
 from fpverify.interface.importing.graphs.tracing import Trace, origin
+from fpverify.trusted.arithmetic.arrays import Array
 
 _VIEWS = {"view", "_unsafe_view", "view_copy"}
 _MOVES = {
@@ -25,6 +29,16 @@ _MOVES = {
     *("split", "split_with_sizes", "chunk", "unbind", "cat", "concat", "stack"),
 }
 _CASTS = {"to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "lift_fresh_copy"}
+_REASONS = {
+    "log_softmax": "the module must return plain logits",
+    "std": "a norm divides by the root of the variance plus epsilon, with unbiased=False",
+    "linalg_vector_norm": "a norm divides by the root of a mean plus epsilon, and queries and keys have none",
+}
+"""For operations that no block has, but that are near to one."""
+_WHOLE_STEPS = {
+    *("embedding", "linear", "matmul", "layer_norm", "scaled_dot_product_attention"),
+    *("relu", "gelu", "silu", "dropout"),
+}
 _EXACT_FOR_POSITIONS = (torch.int32, torch.int64, torch.float32, torch.float64)
 
 
@@ -34,10 +48,34 @@ def _leaves(arguments: Any) -> list[Any]:
     return found
 
 
-class _Run:
+def _rounded(value: Cells, dtype: Any) -> Cells:
+    """Entries that are constants have been worked out in float64. The module rounds them to its dtype."""
+    if not dtype.is_floating_point:
+        return value
+    rounding = functools.cache(lambda number: torch.tensor(number, dtype=torch.float64).to(dtype).item())
+    entries = each(lambda cell: rounding(cell) if isinstance(cell, float) else cell, value.entries)
+    return dataclasses.replace(value, entries=entries)
+
+
+def _needed(outputs: Iterable[Any], with_sizes: bool) -> set[Any]:
+    """The nodes that these are computed from. Sizes can be read from the graph, and then need none."""
+    needed, waiting = set(), list(outputs)
+    while waiting:
+        if (node := waiting.pop()) not in needed:
+            needed.add(node)
+            if with_sizes or not isinstance(node.meta.get("val"), int | torch.SymInt):
+                waiting += node.all_input_nodes
+    return needed
+
+
+class Run:
+    """`dtypes` are those of the weights."""
+
     def __init__(self, trace: Trace, dtypes: set[Any]) -> None:
         self.trace, self.dtypes = trace, {torch.float32, torch.float64, torch.complex64, *dtypes}
         self.values: dict[Any, Any] = {}
+        self.is_fused = True
+        """Whether each head and each norm is one of PyTorch's operations, with nothing rounded in between."""
 
     def size(self, size: Any) -> Any:
         """An integer, or an expression in the length."""
@@ -136,7 +174,7 @@ class _Run:
         if result.dtype == torch.bool != source:
             return self.spread(OPERATIONS["ne"](value, 0), result)
         self.require_exact(source, result.dtype)
-        return self.spread(value, result)
+        return _rounded(self.spread(value, result), result.dtype)
 
     def computed(self, name: str, args: Any, kwargs: Any, dtypes: list[Any], dtype: Any) -> Cells:
         """`dtypes` are the operands', and `dtype` is the result's."""
@@ -154,7 +192,13 @@ class _Run:
             args = (*args[:3], operations.where(args[3], 0, -np.inf), *args[4:])
         if name == "rms_norm" and dtype == torch.float64 and args[3:] in ((), (None,)):
             args = (*(*args, None)[:3], torch.finfo(dtype).eps)
-        return cells(OPERATIONS[name](*args, **kwargs))
+        result = cells(OPERATIONS[name](*args, **kwargs))
+        if any(map(has_token, result.entries.flat)):
+            is_residual = name == "add" and all(
+                isinstance(cell, Term) for x in args[:2] for cell in cells(x).entries.flat
+            )
+            self.is_fused &= is_residual or name in _WHOLE_STEPS
+        return _rounded(result, dtype)
 
     def symbolic(self, node: Any, name: str, args: Any, kwargs: Any) -> Any:
         result, dtypes = (
@@ -177,7 +221,7 @@ class _Run:
         if name == "max" and len(args) == 3:
             return [operations.amax(*args), Cells(np.array(term("argmax")))]
         if name not in OPERATIONS:
-            raise Unsupported("no block has this operation")
+            raise Unsupported(_REASONS.get(name, "no block has this operation"))
         return self.computed(name, args, kwargs, dtypes, result.dtype)
 
     def value(self, node: Any) -> Any:
@@ -203,30 +247,45 @@ class _Run:
             raise Unsupported("its result is arbitrary")
         return node.target(*args, **kwargs)
 
+    def logits(self) -> Cells:
+        (output,) = self.trace.graph.output_node().all_input_nodes
+        for node in filter(_needed([output], with_sizes=False).__contains__, self.trace.graph.nodes):
+            try:
+                value = self.values[node] = self.value(node)
+                if isinstance(value, Cells):
+                    self.require_faithful(value, node.meta["val"])
+                    mark(value.entries.flat, origin(node))
+            except Unsupported as why:
+                raise InputError(f"{origin(node)} cannot be represented: {why}") from None
+            except (
+                TypeError,
+                ValueError,
+                AttributeError,
+            ) as error:  # arguments that no function here expects
+                raise InputError(
+                    f"{origin(node)} cannot be represented: no block uses it in this way"
+                ) from error
+        return cells(self.values[output])
 
-def _needed(output: Any) -> set[Any]:
-    """Sizes are known from the graph, so nothing is needed for them."""
-    needed, waiting = set(), [output]
-    while waiting:
-        if (node := waiting.pop()) not in needed:
-            needed.add(node)
-            waiting += [] if isinstance(node.meta.get("val"), int | torch.SymInt) else node.all_input_nodes
-    return needed
+    def table(self, vector: Vector, ids: Array) -> Array:
+        """By position and term: the numbers that PyTorch computes for these terms, from a row of ids."""
+        wanted, places = set(vector), dict[Term, Any]()
+        for node, value in self.values.items():
+            if isinstance(value, Cells) and len(value.times) == 1:
+                # The last tensor that holds a term has it after any casts.
+                places |= {x: (node, at) for at, x in np.ndenumerate(value.entries) if x in wanted}
+        needed, tensors = _needed((node for node, _ in places.values()), with_sizes=True), dict[Any, Any]()
+        for node in filter(needed.__contains__, self.trace.graph.nodes):
+            if node.op == "placeholder":
+                row = torch.tensor(ids[None], device=node.meta["val"].device)
+                tensors[node] = self.trace.constants.get(node.name, row)
+            else:
+                args, kwargs = (map_arg(part, tensors.__getitem__) for part in (node.args, node.kwargs))
+                tensors[node] = node.target(*args, **kwargs)
 
+        def column(node: Any, at: tuple[int, ...]) -> Array:
+            index: list[int | slice] = list(at)
+            index[self.values[node].times[0]] = slice(None)
+            return np.array(tensors[node][tuple(index)].tolist(), float)
 
-def logits_of(trace: Trace, dtypes: set[Any]) -> Cells:
-    """`dtypes` are those of the weights."""
-    (output,) = trace.graph.output_node().all_input_nodes
-    run, needed = _Run(trace, dtypes), _needed(output)
-    for node in filter(needed.__contains__, trace.graph.nodes):
-        try:
-            with torch.no_grad():
-                value = run.values[node] = run.value(node)
-            if isinstance(value, Cells):
-                run.require_faithful(value, node.meta["val"])
-                mark(value.entries.flat, origin(node))
-        except Unsupported as why:
-            raise InputError(f"{origin(node)} cannot be represented: {why}") from None
-        except (TypeError, ValueError, AttributeError) as error:  # arguments that no function here expects
-            raise InputError(f"{origin(node)} cannot be represented: no block uses it in this way") from error
-    return cells(run.values[output])
+        return np.stack([column(*places[cell]) for cell in vector], axis=1)

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fpverify.errors import InputError
+from fpverify.interface.importing import leeway
 from fpverify.interface.importing.graphs import blocks, positions
 from fpverify.interface.importing.graphs.attention import Setting, attention
 from fpverify.interface.importing.graphs.blocks import Part, affine, feed_forward, shifted
@@ -17,13 +19,18 @@ from fpverify.interface.importing.graphs.terms import (
     Cell,
     Term,
     Vector,
+    below,
     depth,
     has_token,
     is_a,
     refusal,
 )
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.model.decoder import Leeway
 
 _MOST_POSITIONS = 2**17
+_COMPUTED_TABLE = Leeway(roundings=4)
+"""Another kernel's sine or exponential may differ from this one's by two units in the last place."""
 
 
 def _is_of_token(cell: Cell) -> bool:
@@ -34,42 +41,77 @@ def _is_of_token(cell: Cell) -> bool:
     return isinstance(core, Term) and core.op == "lookup" and core.args[1:] == (TOKEN,)
 
 
-def _embedded(cell: Cell) -> tuple[float, Cell, Cell] | None:
-    """If it is a first vector's entry: a factor, and its parts for the token and the position."""
+def _embedded(cell: Cell) -> tuple[list[float], Cell, Cell] | None:
+    """If it is a first vector's entry: its constant factors, and its parts for the token and the position."""
     if _is_of_token(cell):
-        return 1, cell, 0.0
-    gain, core, offset = blocks.scaled(cell)
+        return [], cell, 0.0
+    constants, core, offset = blocks.scaled(cell)
     if isinstance(core, Term) and core.op == "add" and not offset:
         of_position, of_token = sorted(core.args, key=has_token)
         if not has_token(of_position) and _is_of_token(of_token):
-            return gain, of_token, of_position
+            return constants, of_token, of_position
     return None
 
 
-def _table(cells: Vector, gains: Vector, count: int, dtype: Any) -> Any:
-    columns = [gain * positions.evaluate(cell, np.arange(count)) for gain, cell in zip(gains, cells)]
-    return np.stack(columns, axis=1).astype(dtype)
+def _require_no_sums(cells: Vector, places: Array) -> None:
+    """A linear map may only pick a column, as from one-hot vectors. A longer sum would depend on the kernel."""
+    for vector, row in {cell.args[2]: cell for cell in below(cells) if cell.op == "row"}.items():
+        if (np.count_nonzero([positions.evaluate(x, places) for x in vector.args], axis=0) > 1).any():
+            raise refusal(row, "it is a linear map of a table; multiply the two into one nn.Embedding")
 
 
-def _embedding(vector: Vector, setting: Setting) -> dict[str, Any]:
+def _table(cells: Vector, outer: Sequence[list[float]], ids: Array, setting: Setting) -> tuple[Array, Leeway]:
+    """A row for each place in `ids`, with the `outer` factors of each column merged in.
+
+    A table that is only read and scaled is left unrounded. Any other is taken as PyTorch computes it.
+    """
+    places = np.arange(len(ids))
+    _require_no_sums(cells, places)
+    table = np.stack([positions.evaluate(cell, places) for cell in cells], axis=1)
+    inner, cores = zip(*(blocks.split(cell) if isinstance(cell, Term) else ([], []) for cell in cells))
+    if any(len(some) > 1 or not is_a(core, "lookup") for some in cores for core in some) or not np.all(
+        [math.prod(some) for some in inner]
+    ):
+        varying = [column for column, cell in enumerate(cells) if isinstance(cell, Term)]
+        table[:, varying] = setting.table(tuple(cells[column] for column in varying), ids)
+        own = [_COMPUTED_TABLE] * len(cells)
+    else:
+        own = list(map(blocks.merging, cells, inner))
+    costs = map(leeway.chained, zip(own, map(blocks.merging, cells, outer)))
+    table *= [math.prod(some) for some in outer]
+    with np.errstate(over="ignore"):
+        narrow = table.astype(np.float32)
+    return narrow if np.array_equal(narrow, table) else table, leeway.worst(costs)
+
+
+def _positions(cells: Vector, outer: Sequence[list[float]], setting: Setting) -> Part:
+    periods = [positions.period(cell) for cell in cells]
+    if setting.longest is not None:
+        table, cost = _table(cells, outer, np.zeros(setting.longest, int), setting)
+        return {"positions": {"type": "learned", "table": table}, "leeway": cost}
+    if None not in periods and (period := math.lcm(*filter(None, periods))) <= _MOST_POSITIONS:
+        table, cost = _table(cells, outer, np.zeros(period, int), setting)
+        return {"positions": table, "leeway": cost} if table.any() else {}
+    if not any(outer) and (base := positions.sinusoid_base(cells)):
+        return {"positions": {"type": "sinusoidal", "base": base}}
+    raise refusal(
+        cells[0],
+        "positions without an end must repeat soon, or be the usual sines and cosines in turn; "
+        "keep them in a table, or check an upper limit on the length",
+    )
+
+
+def _embedding(vector: Vector, setting: Setting) -> Part:
     found = [_embedded(cell) for cell in vector]
     if None in found:
-        raise refusal(vector[found.index(None)], "the first vector must be a token's row plus a position's")
-    gains, of_token, of_position = zip(*filter(None, found))
-    parts = {"embedding": _table(of_token, gains, min(positions.table_lengths(of_token, TOKEN)), np.float32)}
-    periods = [positions.period(cell) for cell in of_position]
-    if setting.longest is not None:
-        table = _table(of_position, gains, setting.longest, np.float32)
-        return parts | {"positions": {"type": "learned", "table": table}}
-    if None not in periods and (period := math.lcm(*filter(None, periods))) <= _MOST_POSITIONS:
-        table = _table(of_position, gains, period, np.float32)
-        return parts | ({"positions": table} if table.any() else {})
-    waves = _table(of_position, gains, positions.PROBED_POSITIONS, float)
-    if all(map(positions.is_wave, of_position)) and (base := positions.base_of(waves, setting.error)):
-        return parts | {"positions": {"type": "sinusoidal", "base": base}}
-    raise refusal(
-        of_position[0], "positions without an end must repeat soon, or be sines and cosines in turn"
-    )
+        raise refusal(
+            vector[found.index(None)],
+            "the first vector must be a token's row plus a position's, with nothing concatenated",
+        )
+    outer, of_token, of_position = zip(*filter(None, found))
+    table, cost = _table(of_token, outer, np.arange(min(positions.table_lengths(of_token, TOKEN))), setting)
+    placed = _positions(of_position, outer, setting)
+    return placed | {"embedding": table, "leeway": leeway.worst([cost, placed.get("leeway", cost)])}
 
 
 def _summands(vector: Vector) -> tuple[Vector, Vector] | None:
@@ -100,8 +142,16 @@ def _branch(results: Vector, stream: Vector, setting: Setting) -> Part:
         return part
     norm, normed = blocks.norm(source) or ({}, source)
     if normed != stream:
-        culprit = next((x for x, y in zip(normed, stream) if x is not y), normed[0])
-        raise refusal(culprit, "a block must read the residual stream that it adds to, or a norm of that")
+        blocks.require_epsilon_inside(source[0])
+        read, added_to = next(
+            (pair for pair in zip(normed, stream) if pair[0] is not pair[1]), normed[:1] * 2
+        )
+        if blocks.split(added_to)[0]:
+            raise refusal(added_to, "it scales the residual stream, to which a block may only add")
+        raise refusal(
+            max(read, added_to, key=depth),
+            "a block must read the residual stream that it adds to, or a norm of that",
+        )
     return part | {"ffn_norm" if "ffn" in part else "attention_norm": norm | {"place": "before"}}
 
 
@@ -130,19 +180,25 @@ def _step(vector: Vector, setting: Setting) -> tuple[Part, Vector]:
     """The last thing that happened to the stream, and the stream before it."""
     if found := blocks.norm(vector):
         return {"norm": found[0] | {"place": "after"}}, found[1]
-    unshifted, shifts = zip(*map(shifted, vector))
-    if (pair := _summands(unshifted)) is None:
-        culprit = next((cell for cell in unshifted if not is_a(cell, "add")), vector[0])
-        raise refusal(culprit, "the residual stream may only be normed, or have a block's result added")
-    part, stream = _blocks(*pair, setting)
-    if any(shifts):  # as in x + h @ w + b
-        last = part["ffn"][-1] if "ffn" in part else part["output"]
-        if last is None or "bias" in last:
-            raise refusal(
-                vector[0], "a constant that is added to the residual stream must be a block's one bias"
-            )
-        last["bias"] = np.array(shifts)
-    return part, stream
+    if (pair := _summands(vector)) is not None:
+        return _blocks(*pair, setting)
+    raise _fault_in(vector)
+
+
+def _fault_in(stream: Vector) -> InputError:
+    """Why a vector is neither a norm's result nor a sum of the stream and a block's result."""
+    if _summands(tuple(shifted(cell)[0] for cell in stream)):
+        why = "it adds a bias to the residual stream; add it to the block first, as in x + (h @ w + b)"
+        return refusal(stream[0], why)
+    cell = next((cell for cell in stream if _summands((cell,)) is None), stream[0])
+    blocks.require_epsilon_inside(cell)
+    if is_a(blocks.scaled(cell)[1], "row"):
+        why = "its result replaces the residual stream, but a block must add to that, and the head must be one map"
+        return refusal(cell, why)
+    for part in cell.args if is_a(cell, "add") else ():
+        if isinstance(part, Term) and not part.has_token:
+            return refusal(part, "positions must be added to the whole embedding, once, and not concatenated")
+    return refusal(cell, "the residual stream may only be normed, or have a block's result added")
 
 
 def _layers(steps: list[Part], width: int) -> list[Part]:
@@ -166,7 +222,15 @@ def _layers(steps: list[Part], width: int) -> list[Part]:
     return layers
 
 
-def parts_of(logits: Vector, setting: Setting) -> dict[str, Any]:
+def _taken_leeways(part: Any) -> Iterator[Leeway]:
+    """Remove each from its part."""
+    if isinstance(part, dict) and "leeway" in part:
+        yield part.pop("leeway")
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from _taken_leeways(inner)
+
+
+def parts_of(logits: Vector, setting: Setting) -> tuple[Part, Leeway]:
     """The keys of a model file but those for tokens and arithmetic, with `head` for the last map."""
     ends = [*positions.table_lengths(logits, POSITION), *filter(None, [setting.longest])]
     setting = setting._replace(longest=min(ends, default=None))
@@ -184,7 +248,7 @@ def parts_of(logits: Vector, setting: Setting) -> dict[str, Any]:
         parts["final_norm"] = {key: value for key, value in steps.pop(0)["norm"].items() if key != "place"}
     parts["layers"] = _layers(steps[::-1], len(vector))
     take_fills(parts)
-    return parts
+    return parts, leeway.worst(_taken_leeways(parts))
 
 
 def _follows_the_pattern(steps: list[Part]) -> bool:

@@ -56,6 +56,12 @@ TOKEN, POSITION = term("token"), term("position")
 TOKEN.origin, POSITION.origin = "a token's id", "a position's number"
 
 
+def forget() -> None:
+    """Start afresh. A term that an earlier import has left would bring its origin with it."""
+    _KNOWN.clear()
+    _KNOWN.update({("token",): TOKEN, ("position",): POSITION})
+
+
 def is_a(cell: Any, op: str) -> bool:
     return isinstance(cell, Term) and cell.op == op
 
@@ -105,9 +111,9 @@ def swap(cell: Cell) -> Cell:
     return cell.args[0] if cell.op == "swap" else term("swap", cell)
 
 
-def below(roots: Iterable[Cell]) -> Iterator[Term]:
-    """These terms and all that they are made of, each once."""
-    seen, waiting = set[Term](), list(roots)
+def below(roots: Iterable[Cell], *ends: Term) -> Iterator[Term]:
+    """These terms and all that they are made of, each once, down to but without any `ends`."""
+    seen, waiting = set(ends), list(roots)
     while waiting:
         if isinstance(cell := waiting.pop(), Term) and cell not in seen:
             seen.add(cell)

@@ -1,13 +1,11 @@
 """A module's graph for a symbolic length, and the lengths at which the module follows it."""
 
 import contextlib
+import functools
 import inspect
 import io
-import linecache
 import logging
-import os
 import re
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,12 +13,15 @@ from unittest import mock
 
 import sympy
 import torch
+from torch.fx.experimental import symbolic_shapes
 
-from fpverify.errors import InputError, printable
+from fpverify.errors import InputError, quote
 from fpverify.interface.importing.assembling import reason
+from fpverify.interface.importing.runs import watching
+from fpverify.interface.importing.runs.lines import Line, OwnCode, innermost, is_machinery, raised_at
+from fpverify.interface.importing.runs.state import preserved
 
-_TRIED_LENGTHS = (7, 3, 2)
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, sympy.__file__, __file__))
+_TRIED_LENGTHS = (7, 3)
 
 
 class Trace(NamedTuple):
@@ -37,42 +38,38 @@ class Trace(NamedTuple):
 
 def logits_in(output: Any) -> Any:
     if isinstance(output, Mapping):
-        output = list(output.values())
-    if isinstance(output, tuple | list) and output:
-        output = output[0]
+        if "logits" not in output and len(output) != 1:
+            raise InputError(f'the module returns the keys {quote(list(output))}, but one must be "logits"')
+        output = output["logits"] if "logits" in output else next(iter(output.values()))
+    elif isinstance(output, tuple | list) and output and not hasattr(output, "logits"):
+        return logits_in(output[0])
     output = getattr(output, "logits", output)
     if not isinstance(output, torch.Tensor):
         raise InputError(
-            "the module must return logits, or a tuple or an output object that starts with them"
+            f"the module returns a {type(output).__name__}, but it must return logits: alone, first in a tuple, "
+            'or under the name "logits"'
         )
     return output
 
 
 class _Logits(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, path: watching.Path) -> None:
         super().__init__()
         self.module = module
+        self.following = functools.partial(watching.following, OwnCode([module]), path)
 
     def forward(self, ids: Any) -> Any:
-        return logits_in(self.module(ids))
-
-
-def _is_users(file: str) -> bool:
-    is_standard = os.path.dirname(file) == os.path.dirname(contextlib.__file__)
-    return not is_standard and not file.startswith((*_LIBRARIES, "<eval", "<frozen"))
-
-
-def _line(file: str, number: int) -> str:
-    code = linecache.getline(file, number).strip()
-    return printable(f"{os.path.basename(file)}, line {number}" + f" ({code})" * bool(code))
+        with self.following(), watching.Unfollowed():
+            output = self.module(ids)
+        return logits_in(output)
 
 
 def origin(node: Any) -> str:
-    """An operation's name, and the innermost line outside PyTorch that led to it."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    file, number = next((frame for frame in reversed(frames) if _is_users(frame[0])), ("", 0))
+    """An operation's name, and the user's line that led to it."""
+    frames = re.findall(r'File "(.*)", line (\d+), in (.*)', node.meta.get("stack_trace") or "")
+    line = innermost(Line(file, int(number), function) for file, number, function in frames)
     name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
-    return f"{name} at {_line(file, int(number))}" if file else name
+    return f"{name} at {line}" if line else name
 
 
 @contextlib.contextmanager
@@ -97,7 +94,7 @@ def _symbolic_len(module: Any) -> Iterator[None]:
     with contextlib.ExitStack() as restoring:
         for inner in module.modules():
             names = getattr(inspect.unwrap(type(inner).forward), "__globals__", {"len": len})
-            if "len" not in names and _is_users(names.get("__file__") or ""):
+            if "len" not in names and not is_machinery(names.get("__file__") or ""):
                 names["len"] = length
                 restoring.callback(names.pop, "len")
         yield
@@ -105,12 +102,14 @@ def _symbolic_len(module: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _adjusted(hints: list[bool]) -> Iterator[None]:
-    """Three changes to PyTorch while it exports.
+    """Four changes to PyTorch while it exports.
 
     TransformerEncoder does not inspect its mask's values, as it would to pick a kernel. MultiheadAttention follows its
-    mask whatever `is_causal` says, which is noted in `hints`. And a node keeps all its frames.
+    mask whatever `is_causal` says, which is noted in `hints`. A node keeps all its frames. And a guard that is met in
+    code without a file is laid to that code, not to PyTorch.
     """
     multihead = torch.nn.functional.multi_head_attention_forward
+    passed_over = symbolic_shapes.uninteresting_files() - {"<string>"}
 
     def as_told(mask: Any, is_causal: bool | None = None, size: int | None = None) -> bool:
         return is_causal is True
@@ -125,27 +124,71 @@ def _adjusted(hints: list[bool]) -> Iterator[None]:
         mock.patch(
             "torch.fx.proxy.TracerBase._filter_traceback_frames", lambda _, frames: frames, create=True
         ),
+        mock.patch.object(symbolic_shapes, "uninteresting_files", lambda: passed_over),
     ):
         yield
 
 
-def _exported(module: Any, device: Any, hints: list[bool]) -> Any:
-    # A real call fills the module's caches, which would keep fake tensors, and resets a mask that is kept by length.
-    with contextlib.suppress(Exception), torch.no_grad():
-        module(torch.zeros((1, 1), dtype=torch.long, device=device))
-    failures = []
-    for length in _TRIED_LENGTHS:  # a module may have fewer positions than the first
-        ids, shapes = torch.zeros((1, length), dtype=torch.long, device=device), ({1: torch.export.Dim.AUTO},)
-        try:
-            with _quietly(), _symbolic_len(module), _adjusted(hints):
-                return torch.export.export(_Logits(module), (ids,), dynamic_shapes=shapes, strict=False)
-        except InputError:
-            raise
-        except Exception as error:  # the module is the user's, and may raise anything
-            failures.append(error)
-    frames = [frame for frame in traceback.extract_tb(failures[0].__traceback__) if _is_users(frame.filename)]
-    place = f" at {_line(frames[-1].filename, frames[-1].lineno or 0)}" if frames else ""
-    raise InputError(f"torch.export cannot follow the module{place}: {reason(failures[0])}")
+def _ids(module: Any, length: int, token: int = 0) -> Any:
+    return torch.full((1, length), token, device=next(module.parameters()).device)
+
+
+def _called(module: Any, length: int, token: int = 0) -> None:
+    logits_in(module(_ids(module, length, token)))
+
+
+def _failure(module: Any, length: int) -> Exception | None:
+    try:
+        with preserved({"module": module}):
+            _called(module, length)
+    except InputError:
+        raise
+    except Exception as error:  # the module is the user's, and may raise anything
+        return error
+    return None
+
+
+def _example_length(module: Any) -> int:
+    """One below the module's limit if possible, since at the limit a slice of a table would fix the length."""
+    for length in _TRIED_LENGTHS:
+        if _failure(module, length + 1) is None:
+            return length
+    if error := _failure(module, 2):
+        raise InputError(
+            f"the module fails on ids of shape (batch, length) = (1, 2){raised_at(error)}: {reason(error)}"
+        )
+    return 2
+
+
+def _exported(module: Any, hints: list[bool]) -> Any:
+    """The program, once a real call and the export have run the same code from the same state."""
+    roots, length, path = {"module": module}, _example_length(module), watching.Path()
+    # A call at another length resets a mask that is kept by length, which the graph would take for a constant.
+    if _failure(module, 1) is None:
+        watching.real_path(roots, functools.partial(_called, module, 1))
+        _called(module, 1)
+    if failure := _failure(module, length):
+        raise InputError(
+            f"the module fails on an input of length {length}{raised_at(failure)}: {reason(failure)}"
+        )
+    real = watching.real_path(roots, functools.partial(_called, module, length))
+    ids, shapes = _ids(module, length), ({1: torch.export.Dim.AUTO},)
+    try:
+        with _quietly(), _symbolic_len(module), _adjusted(hints):
+            program = torch.export.export(_Logits(module, path), (ids,), dynamic_shapes=shapes, strict=False)
+    except symbolic_shapes.GuardOnDataDependentSymNode as error:
+        path.require_no_fault()
+        raise InputError(
+            f"the module branches on a tensor's values or on a random number{raised_at(error)}, which no block does"
+        ) from None
+    except Exception as error:
+        path.require_no_fault()
+        raise InputError(
+            f"torch.export cannot follow the module{raised_at(error)}: {reason(error)}"
+        ) from None
+    path.require_no_fault()
+    watching.require_same_path(real, path)
+    return program
 
 
 def _longest(size: Any) -> tuple[int | None, str]:
@@ -157,16 +200,20 @@ def _longest(size: Any) -> tuple[int | None, str]:
     ends = [(environment.var_to_range[size.node.expr].upper, "a check")] if size.node.expr.is_Symbol else []
     for condition, place, *_ in environment.guards:
         frame = place.framework_loc
-        file, number = (frame.filename, frame.lineno) if hasattr(frame, "filename") else (str(frame), 0)
-        if isinstance(condition, sympy.Ne) and not _is_users(file):
+        is_users = hasattr(frame, "filename") and not is_machinery(frame.filename)
+        if isinstance(condition, sympy.Ne) and not is_users:
             continue
-        allowed, line = None, _line(file, number) if _is_users(file) else "a slice or a shape"
+        line = str(Line(frame.filename, frame.lineno, frame.name)) if is_users else "a slice or a shape"
+        allowed = None
         condition = condition.subs(dict.fromkeys(condition.free_symbols, real))
         with contextlib.suppress(NotImplementedError, TypeError, ValueError):  # too hard for SymPy
             allowed = condition.as_set() & sympy.Interval(2, sympy.oo)
         if not isinstance(allowed, sympy.Interval) or 2 not in allowed:
             spelt = str(condition).replace(str(real), "length")
-            raise InputError(f"{line} cannot be represented: the graph holds only where {spelt}")
+            raise InputError(
+                f"{line} cannot be represented: it branches or loops on the length, "
+                f"so the graph holds only where {spelt}"
+            )
         ends.insert(
             0, (sympy.ceiling(allowed.end) - 1 if allowed.right_open else sympy.floor(allowed.end), line)
         )
@@ -174,10 +221,10 @@ def _longest(size: Any) -> tuple[int | None, str]:
     return int(longest) if longest < 2**53 else None, line
 
 
-def trace(module: Any, device: Any) -> Trace:
-    """For a batch of one, and lengths from 2 on."""
+def trace(module: Any) -> Trace:
+    """For a batch of one, and lengths from 2 on. The caller holds the module in `evaluation`."""
     hints: list[bool] = []
-    program = _exported(module, device, hints)
+    program = _exported(module, hints)
     (name,) = program.graph_signature.user_inputs
     size = next(node for node in program.graph.nodes if node.name == name).meta["val"].shape[1]
     if not isinstance(size, torch.SymInt):
