@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from helpers import PAGES, ROOT, blocks, commands_in, example, follow
@@ -41,7 +42,31 @@ def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_walkthroughs_runs_print_what_it_shows(cli):
+    """The output of a question can depend on timing, but that of a run cannot."""
+    page = (ROOT / "docs" / "walkthrough.md").read_text(encoding="utf-8")
+    shown = re.findall(r"```sh\nfpverify (run .*)\n```\n\n```text\n([^`]*)```", page)
+    assert shown and len(shown) == page.count("fpverify run ")
+    for line, output in shown:
+        assert cli(*shlex.split(line))[1] == output
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from headings: in lower case, without punctuation, and with hyphens for spaces."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    broken = []
+    for link in re.findall(r"\]\(([^):]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
