@@ -24,4 +24,4 @@ def trained(width, layers=2, heads=4, steps=600):
         nn.functional.cross_entropy(logits, torch.where((words == A).any(dim=1), EOS, SEP)).backward()
         optimizer.step()
     names = {"alphabet": "a,b", "special": "<sep>,<eos>", "separator": "<sep>", "accept": "<eos>"}
-    return fpverify.from_torch(encoder, embedding, head, **names)
+    return fpverify.from_torch(encoder, embedding, head, causal=True, **names)

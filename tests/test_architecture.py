@@ -86,6 +86,20 @@ def test_only_the_trusted_base_makes_lemmas_and_decided_rulings():
     assert changed.isdisjoint({"verdict", "subject"})
 
 
+def test_no_rule_prover_or_encoding_reads_the_question():
+    """They read the form that it compiles to. Two modules of the kernel put the verdict in the question's terms."""
+    inside = [module for module in TREES if module.startswith(("fpverify.trusted.", "fpverify.search."))]
+    reading = {
+        module.removeprefix("fpverify.trusted.")
+        for module in inside
+        for node in ast.walk(TREES[module])
+        if isinstance(node, ast.Attribute)
+        and node.attr == "question"
+        and getattr(node.value, "id", "") != "verdict"
+    }
+    assert reading == {"claims.claim", "claims.ruling", "kernel.verdicts", "kernel.refutations"}
+
+
 def test_one_module_imports_z3():
     assert {module for module in TREES if "z3" in imported(module)} == {"fpverify.trusted.smt.session"}
 

@@ -124,7 +124,6 @@ def test_a_false_obligation_is_not_discharged():
         ("collapse", {}, {"bound": 2, "up_to": 4}, "sat"),
         ("collapse", {}, {"bound": 2, "up_to": 4, "inputs": "a+"}, "unsat"),
         ("collapse", {}, {}, "sat"),
-        ("collapse", {"rounding": "up"}, {}, "unsat"),
         ("assumption", {}, {"over": "finite"}, "unsat"),
     ],
 )
@@ -135,6 +134,24 @@ def test_exported_queries_give_the_verdicts_answer(tmp_path, question, arithmeti
     fpverify.export_smtlib(verdict, tmp_path / "all.smt2", **HERE)
     fpverify.export_smtlib(verdict, tmp_path, **HERE)
     assert {answer(path.read_text()) for path in tmp_path.iterdir()} == {status}
+
+
+def test_the_export_of_a_proof_at_every_length_proves_that_claim(tmp_path):
+    verdict = fpverify.collapse("majority", format="e3m2", rounding="up", **HERE)
+    fpverify.export_smtlib(verdict, tmp_path / "all.smt2", **HERE)
+    source, context = (tmp_path / "all.smt2").read_text(), z3.Context()
+    assert set(z3.Z3_eval_smtlib2_string(context.ref(), source).split()) == {"unsat"}
+    false = source.replace("(define-fun bound () Int 11)", "(define-fun bound () Int 10)")
+    assert "sat" in z3.Z3_eval_smtlib2_string(context.ref(), f"(reset){false}").split()
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"), [({"sum": "exact"}, "exact sums"), ({"engine": "saturation"}, "--up-to")]
+)
+def test_an_export_that_would_prove_nothing_is_refused(tmp_path, settings, reason):
+    with pytest.raises(fpverify.LimitError, match=reason):
+        fpverify.export_smtlib(fpverify.collapse("majority", **settings, **HERE), tmp_path / "q.smt2", **HERE)
+    assert not list(tmp_path.iterdir())
 
 
 def test_token_names_stay_text_in_smtlib(tmp_path):

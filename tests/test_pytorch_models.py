@@ -213,7 +213,49 @@ def test_a_parallel_layer_may_add_its_parts_in_any_order():
     assert found == [True, False]
 
 
+@pytest.mark.parametrize(("size", "verdict"), [(1e10, "proved"), (1e30, "unknown")])
+def test_a_score_that_the_mask_hides_may_overflow(size, verdict):
+    """Only `a` has a query and only <sep> has a key, so their score is never visible."""
+    data = one_head({"format": "float32"}, [0, 0, size], [0, 0, 0], -1, pytorch={})
+    data["embedding"][0][1] = data["embedding"][1][1] = size
+    data["layers"][0] |= {"query": {"weight": [[0, 1, 0]]}, "value": {"weight": [[0, 0, 0]] * 3}}
+    queries, keys = torch.tensor([[size], [0]]), torch.tensor([[0], [size]])
+    scores = queries @ keys.T + nn.Transformer.generate_square_subsequent_mask(2)
+    assert bool(scores.softmax(-1).isnan().any()) == (verdict == "unknown")
+    assert fpverify.recognizes(Decoder.from_json(data), ".*", up_to=2, **HERE).verdict == verdict
+
+
 # Heads whose scores are all -inf
+
+
+class Head(nn.Module):
+    def __init__(self, is_written_out):
+        super().__init__()
+        self.is_written_out, self.embedding = is_written_out, nn.Embedding(4, 4)
+        self.query, self.key, self.value, self.head = (nn.Linear(4, 4) for _ in range(4))
+
+    def forward(self, ids):
+        x = self.embedding(ids)
+        q, k, v = self.query(x), self.key(x), self.value(x)
+        if not self.is_written_out:
+            return self.head(x + nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True))
+        mask = torch.full((ids.shape[1], ids.shape[1]), -torch.inf).triu(1)
+        return self.head(x + (q @ k.mT + mask).softmax(-1) @ v)
+
+
+@pytest.mark.parametrize("is_written_out", [False, True])
+def test_an_import_gives_for_such_a_head_what_its_module_gives(is_written_out):
+    torch.manual_seed(0)
+    module = Head(is_written_out)
+    data = fpverify.from_module(module, **NAMES).to_json()
+    for name, bias in ("query", 1e30), ("key", -1e30):
+        data["layers"][0][name]["bias"] = [bias] * 4
+        getattr(module, name).bias.data.fill_(bias)
+    theirs = module(torch.tensor([[0, 2]]))[0, -1].detach()
+    assert bool(theirs.isnan().all()) == is_written_out
+    assert np.allclose(
+        fpverify.run(Decoder.from_json(data), "a").logits[0], theirs, atol=1e-6, equal_nan=True
+    )
 
 
 def all_masked(**settings):

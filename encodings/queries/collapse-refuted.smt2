@@ -1,4 +1,4 @@
-; collapse: is there a counterexample of 2 to 3 letters?
+; Is there a counterexample of 2 to 3 letters?
 ; arithmetic: float16, rounding nearest-even, sequential sums in float16, plain softmax, dividing the weights
 ; letter 0 is 'a'
 ; letter 1 is 'b'
@@ -68,5 +68,8 @@
 (declare-const n2_3_wins59 Bool) (assert (= n2_3_wins59 (and (not (or (fp.isNaN n2_3_t54) (fp.geq n2_3_t54 n2_3_t55))) (or (fp.isNaN n2_3_t55) (fp.geq n2_3_t55 n2_3_t56)))))
 (declare-const n2_3_wins60 Bool) (assert (= n2_3_wins60 (and (not (or (fp.isNaN n2_3_t54) (fp.geq n2_3_t54 n2_3_t56))) (not (or (fp.isNaN n2_3_t55) (fp.geq n2_3_t55 n2_3_t56))))))
 (declare-const n2_3_going61 Bool) (assert (= n2_3_going61 (not n2_3_wins60)))
-(assert (or (and (or (and n2_3_state6 (= n2_3_length0 #b0)) (and n2_3_state8 (bvuge n2_3_length0 #b1))) (or (xor n2_3_wins57 false) (xor n2_3_wins58 false) (xor n2_3_wins59 false) (xor n2_3_wins60 true))) (and (or (and n2_3_state7 (= n2_3_length0 #b0)) (and n2_3_state9 (bvuge n2_3_length0 #b1))) (or (xor n2_3_wins57 false) (xor n2_3_wins58 false) (xor n2_3_wins59 false) (xor n2_3_wins60 true)))))
+(declare-const n2_3_ended62 Bool) (assert (= n2_3_ended62 (not (or n2_3_wins57 n2_3_wins58 n2_3_wins59 n2_3_wins60))))
+(declare-const n2_3_wrong63 Bool) (assert (= n2_3_wrong63 (or n2_3_wins57 n2_3_wins58 n2_3_wins59 n2_3_ended62)))
+(declare-const n2_3_wrong64 Bool) (assert (= n2_3_wrong64 (or n2_3_wins57 n2_3_wins58 n2_3_wins59 n2_3_wins60)))
+(assert (or (and (or (and n2_3_state6 (= n2_3_length0 #b0)) (and n2_3_state8 (bvuge n2_3_length0 #b1))) n2_3_wrong63) (and (or (and n2_3_state7 (= n2_3_length0 #b0)) (and n2_3_state9 (bvuge n2_3_length0 #b1))) n2_3_wrong63)))
 (check-sat)

@@ -1,4 +1,4 @@
-; recognizes: is there a counterexample of 0 to 3 letters?
+; Is there a counterexample of 0 to 3 letters?
 ; arithmetic: float16, rounding nearest-even, sequential sums in float16, plain softmax, dividing the weights
 ; letter 0 is 'a'
 ; letter 1 is 'b'
@@ -90,5 +90,8 @@
 (declare-const n0_3_wins83 Bool) (assert (= n0_3_wins83 (and (not (or (fp.isNaN n0_3_t78) (fp.geq n0_3_t78 n0_3_t79))) (or (fp.isNaN n0_3_t79) (fp.geq n0_3_t79 n0_3_t80)))))
 (declare-const n0_3_wins84 Bool) (assert (= n0_3_wins84 (and (not (or (fp.isNaN n0_3_t78) (fp.geq n0_3_t78 n0_3_t80))) (not (or (fp.isNaN n0_3_t79) (fp.geq n0_3_t79 n0_3_t80))))))
 (declare-const n0_3_going85 Bool) (assert (= n0_3_going85 (not n0_3_wins84)))
-(assert (or (and (or (= n0_3_length0 #b00) (and n0_3_state5 (= n0_3_length0 #b01)) (and n0_3_state7 (= n0_3_length0 #b10)) (and n0_3_state9 (bvuge n0_3_length0 #b11))) n0_3_wins84) (and (or (and n0_3_state4 (= n0_3_length0 #b01)) (and n0_3_state6 (= n0_3_length0 #b10)) (and n0_3_state8 (bvuge n0_3_length0 #b11))) (not n0_3_wins84))))
+(declare-const n0_3_ended86 Bool) (assert (= n0_3_ended86 (not (or n0_3_wins81 n0_3_wins82 n0_3_wins83 n0_3_wins84))))
+(declare-const n0_3_wrong87 Bool) (assert (= n0_3_wrong87 (or n0_3_wins81 n0_3_wins82 n0_3_wins83 n0_3_ended86)))
+(declare-const n0_3_wrong88 Bool) (assert (= n0_3_wrong88 (or n0_3_wins81 n0_3_wins82 n0_3_wins83 n0_3_wins84)))
+(assert (or (and (or (= n0_3_length0 #b00) (and n0_3_state5 (= n0_3_length0 #b01)) (and n0_3_state7 (= n0_3_length0 #b10)) (and n0_3_state9 (bvuge n0_3_length0 #b11))) n0_3_wins84) (and (or (and n0_3_state4 (= n0_3_length0 #b01)) (and n0_3_state6 (= n0_3_length0 #b10)) (and n0_3_state8 (bvuge n0_3_length0 #b11))) n0_3_wrong87)))
 (check-sat)

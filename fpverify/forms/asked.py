@@ -61,9 +61,7 @@ def _refuse_strays(pattern: str, alphabet: Alphabet, place: str) -> None:
 
 def has_any_kernel_form(claim: Claim) -> bool:
     """Of a valid claim. Lemma 5.3 has such a form only up to a length."""
-    return "any_kernel" in claim.question.parameters and (
-        claim.up_to is not None or not claim.question.about_pairs
-    )
+    return "any_kernel" in claim.question.parameters and (claim.up_to is not None or not claim.pairs_words)
 
 
 def with_kernels(claim: Claim, any_kernel: bool | None) -> Claim:

@@ -125,7 +125,7 @@ def read_certificate(data: object, folder: Path = Path()) -> tuple[Claim, str, E
         dfa=None if asked.dfa is None else validate(Dfa, asked.dfa, "claim.dfa"),
         formula=asked.formula,
         any_kernel=asked.any_kernel,
-        over=asked.over or ("reachable" if question.about_scores else None),
+        over=asked.over or ("reachable" if "over" in question.parameters else None),
     )
     claim = _inside("claim", Claim.validated, claim)
     try:

@@ -7,8 +7,9 @@ from typing import Any
 from fpverify.files import PathLike, real, require_all_writable, write_json
 from fpverify.forms.certificate import write_certificate
 from fpverify.forms.restrictions import labelled
+from fpverify.forms.rules import rules_of
 from fpverify.forms.wording import describe
-from fpverify.trusted.claims.claim import TARGETS
+from fpverify.trusted.claims.questions import TARGETS
 from fpverify.trusted.claims.ruling import Family, Ruling
 
 __all__ = ["Family", "Verdict"]
@@ -49,6 +50,7 @@ class Verdict(Ruling):
             "inputs": claim.inputs,
             "ranges": claim.model.has_ranges,
             "any_kernel": claim.any_kernel,
+            "rules": rules_of(self),
         }
         if claim.question.has_target:
             result["target"] = {k: v for k, v in claim.parameters().items() if k in TARGETS and v is not None}

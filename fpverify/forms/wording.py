@@ -7,7 +7,7 @@ from fpverify.errors import printable
 from fpverify.forms.restrictions import labelled, restrictions
 from fpverify.forms.to_regex import to_regex
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.questions import Output
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.claims.ruling import Ruling
 from fpverify.trusted.languages.classes import LONGEST_PERIOD
 from fpverify.trusted.model.words import from_json, spell, token_text
@@ -39,11 +39,11 @@ def _statement(claim: Claim, verdict: str) -> str:
     """A sentence that is true as it stands: the claim if it is proved, and its opposite if it is refuted."""
     is_false, lead = verdict == "refuted", "whether " * (verdict == "unknown")
     holds = {"proved": ", that", "refuted": " fails, for", "unknown": " holds, that"}[verdict]
-    if claim.question.about_pairs:
+    if claim.pairs_words:
         name = "Lemma 5.3" if claim.bound is None else f"Lemma 5.3 with L = {claim.bound:,}"
         words = "long enough words" if claim.bound is None else "words of at least L letters"
         return f"{lead}{name}{holds} {'not ' * is_false}all {words} with the same last letter give the same output"
-    if claim.question.about_scores:
+    if claim.about_scores:
         return f"{lead}Assumption 5.1{holds} {_READINGS[claim.over or 'reachable'][is_false]}"
     if claim.question.has_other:
         return f"{lead}the two decoders {'do not ' * is_false}give the same output on every word"
@@ -117,7 +117,7 @@ def _witnesses(verdict: Ruling) -> Iterator[str]:
         yield "No L exists, because these words end alike and differ however long they get:"
         for family, output in zip(verdict.families, verdict.outputs):
             yield f"  {family}  gives {output_text(output)}  for every k >= {family.start:,}"
-    elif verdict._claim.question.about_pairs and verdict.words:
+    elif verdict._claim.pairs_words and verdict.words:
         yield (
             "These words end alike and differ:"
             if verdict.verdict == "refuted"
@@ -205,7 +205,7 @@ def _established(verdict: Ruling) -> str:
         return f"the claim holds up to length {verdict.checked_up_to:,}"
     if "bound_at_least" in verdict.details:
         return f"if there is an L, it is at least {verdict.details['bound_at_least']:,}"
-    if verdict._claim.question.about_pairs and verdict.bound is None:
+    if verdict._claim.pairs_words and verdict.bound is None:
         return "nothing yet, for no L was ruled out"
     if verdict._claim.any_kernel:
         return "nothing for every kernel"

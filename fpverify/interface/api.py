@@ -10,6 +10,7 @@ from fpverify import files, limits
 from fpverify.errors import EvidenceError, InputError, Interrupted, printable, quote, suggest
 from fpverify.forms.asked import announced, with_kernels
 from fpverify.forms.certificate import load_certificate, read_certificate
+from fpverify.forms.rules import rules_of
 from fpverify.forms.verdict import Verdict
 from fpverify.forms.wording import output_text
 from fpverify.interface.decoder import Decoder
@@ -34,7 +35,6 @@ from fpverify.trusted.model import words as word_forms
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.numbers import from_number
 from fpverify.trusted.model.words import Steps, Word, parse_steps, token_text
-from fpverify.trusted.smt.text import combined
 
 if TYPE_CHECKING:
     from fpverify.search.explain.trace import HeadTrace
@@ -278,11 +278,9 @@ class Check:
         )
 
     def __str__(self) -> str:
-        return (
-            f"The certificate is valid.\n{self.verdict}"
-            if self.valid
-            else f"The certificate is invalid: {printable(self.reason or '')}."
-        )
+        if self.verdict is None:
+            return f"The certificate is invalid: {printable(self.reason or '')}."
+        return f"The certificate is valid.\n{self.verdict}\nRules used: {', '.join(rules_of(self.verdict)) or 'none'}."
 
 
 def check(
@@ -321,12 +319,11 @@ def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: U
     files.require_all_writable([None if to_folder else path], verdict._claim.weight_files)
     if verdict._claim.predicate is not None:
         raise InputError("the language is a Python function, which a query cannot hold; use a formula")
-    queries = call(
-        jobs.export, verdict, limits=resource_limits(resources), progress=resources.get("progress")
-    )
+    allowed, progress = resource_limits(resources), resources.get("progress")
+    scripts = call(jobs.export, verdict, not to_folder, limits=allowed, progress=progress)
     if to_folder:
         files.make_folder(path)
-        texts = {f"query-{number:04}.smt2": query.text() for number, query in enumerate(queries, 1)}
+        texts = {f"query-{number:04}.smt2": script for number, script in enumerate(scripts, 1)}
         for old in sorted(Path(path).glob("query-*.smt2")):
             if texts.get(old.name, "").encode() != old.read_bytes():
                 raise InputError(
@@ -335,4 +332,4 @@ def export_smtlib(verdict: Verdict, path: str | os.PathLike[str], **resources: U
         for name, text in texts.items():
             files.write_text(os.path.join(path, name), text)
     else:
-        files.write_text(path, combined(queries).text())
+        files.write_text(path, scripts[0])

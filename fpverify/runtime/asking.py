@@ -109,7 +109,7 @@ def _advice(claim: Claim, engine: str, limit: str | None) -> list[str]:
     advice = [] if limit is None else ["a larger --timeout" if "time" in limit else "a larger --memory"]
     advice += ["--engine auto"] * (engine != "auto")
     if claim.up_to is None and not claim.about_vectors:
-        advice.append(f"a bounded claim with {'--bound and ' * claim.question.about_pairs}--up-to")
+        advice.append(f"a bounded claim with {'--bound and ' * claim.pairs_words}--up-to")
     return advice + ["--no-any-kernel"] * claim.any_kernel
 
 

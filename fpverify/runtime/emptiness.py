@@ -36,7 +36,7 @@ def require_words(claim: Claim) -> None:
         return
     if not _has_word(claim.domain, 0, None):
         lengths = ""
-    elif claim.question.about_pairs and claim.bound is None:
+    elif claim.pairs_words and claim.bound is None:
         if np.isinf(Paths(claim.domain).longest[claim.domain.label == 1]).any():
             return
         lengths = " beyond a certain length (for a claim about the shorter ones, give a bound)"

@@ -1,10 +1,11 @@
 """The work that a child process can be given. Each job takes a `Channel` first."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fpverify.errors import InputError
+from fpverify.errors import InputError, LimitError
 from fpverify.runtime.emptiness import require_words
 from fpverify.trusted.arithmetic.rounding import require_ieee_mode
 from fpverify.trusted.claims.claim import Claim
@@ -16,7 +17,6 @@ from fpverify.trusted.model.words import Word
 
 if TYPE_CHECKING:
     from fpverify.search.explain.trace import HeadTrace
-    from fpverify.trusted.smt.text import Query
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,24 @@ def target(_: Channel, claim: Claim) -> Dfa:
     return Dfa.of(minimal(claim.target), claim.model.alphabet)
 
 
-def export(channel: Channel, verdict: Ruling) -> "list[Query]":
+def export(channel: Channel, verdict: Ruling, as_one: bool) -> list[str]:
+    """Scripts that each stand alone. Those of a proof at every length are the obligations of its proof for Z3."""
+    from fpverify.search import carrier
     from fpverify.search.elaborate.export import queries
+    from fpverify.trusted.smt.text import combined
 
     channel.report("writing the queries")
-    return queries(verdict._claim, verdict.verdict, verdict._evidence, verdict.words)
+    claim = verdict._claim
+    if claim.any_kernel:
+        raise LimitError("a query is about one kernel, so it needs --no-any-kernel")
+    if verdict.verdict == "proved" and claim.up_to is None and not claim.about_vectors:
+        scripts = carrier.obligations_of(
+            carrier.carry(verdict, channel.deadline - time.monotonic(), channel.report)
+        )
+        return ["(reset)\n".join(scripts)] if as_one else scripts
+    if not (found := queries(claim, verdict.words)):
+        raise LimitError("the model has no layer, so there is no query to export")
+    return [query.text() for query in ([combined(found)] if as_one else found)]
 
 
 def encode(_: Channel, model: Model) -> str:

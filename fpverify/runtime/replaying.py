@@ -48,7 +48,7 @@ class Origin(Protocol):
 
 
 def _can_be_replayed(claim: Claim) -> bool:
-    return claim.question.is_refuted_by_outputs and not any(model.has_ranges for model in claim.models)
+    return claim.is_refuted_by_outputs and not any(model.has_ranges for model in claim.models)
 
 
 def _has_dtype(model: Model) -> bool:

@@ -38,7 +38,7 @@ class Standing:
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.best = Verdict("unknown", claim, assumption="unknown" if claim.question.about_pairs else None)
+        self.best = Verdict("unknown", claim, assumption="unknown" if claim.pairs_words else None)
         self.stated = self.best._with(_claim=claim.but(any_kernel=False)) if claim.any_kernel else None
 
     def add(self, found: Verdict) -> None:

@@ -1,5 +1,6 @@
 """The commands that simulate, re-check and list."""
 
+import json
 from typing import Any
 
 import click
@@ -70,4 +71,20 @@ def examples(name: str | None) -> None:
         terminal.echo(files.json_text(fpverify.Decoder.load(name).to_json()), nl=False)
 
 
-COMMANDS = (run, check, encode, examples)
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def trust(as_json: bool) -> None:
+    """Count the lines of code that a verdict rests on: the core's, and what each rule adds."""
+    from fpverify.forms.rules import sizes
+
+    found = sizes()
+    if as_json:
+        terminal.echo(json.dumps(found))
+        return
+    terminal.echo(f"{'part':12}{'lines':>7}{'with the core':>15}")
+    for name, lines in found.items():
+        together = "" if name in ("core", "all") else f"{found['core'] + lines:15,}"
+        terminal.echo(f"{name:12}{lines:7,}{together}")
+
+
+COMMANDS = (run, check, encode, examples, trust)

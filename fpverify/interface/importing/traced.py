@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _LONGEST_TRIED = 2**13
 
 
-def _read(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], Leeway, "Trace"]:
-    """The parts of a model file, with `head` for the last map, from the module's graph."""
+def _read(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], Leeway, dict[str, str], "Trace"]:
+    """From the module's graph: the parts of a model file, with `head` for the last map, and its own settings."""
     import torch
 
     from fpverify.interface.importing.graphs import running, stream, terms, tracing
@@ -50,7 +50,8 @@ def _read(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], Leeway, "Trace
             "is_causal=True is given with a window or a strict mask, which only some of PyTorch's kernels then apply"
         )
     is_fused = run.is_fused and not encoder.has_stepwise_heads(module)
-    return parts, dataclasses.replace(leeway, fused=is_fused), trace
+    settings = {"masked": "nan"} if run.has_bare_softmax else {}
+    return parts, dataclasses.replace(leeway, fused=is_fused), settings, trace
 
 
 def _attends_across_the_batch(module: Any) -> bool:
@@ -125,7 +126,7 @@ def from_module(
     if not (dtypes := floats & {weight.dtype for weight in module.parameters() if weight.ndim > 1}):
         raise InputError("the module has no matrix of 16, 32 or 64-bit floats among its parameters")
     try:
-        parts, leeway, trace = _read(module, dtypes)
+        parts, leeway, settings, trace = _read(module, dtypes)
     except InputError as error:
         if not _attends_across_the_batch(module):
             raise
@@ -155,4 +156,4 @@ def from_module(
     live.require_agreement(model, limit, has_own_code=True)
     with evaluation({"module": module}):
         _announce_a_branch(trace, live.running, no_positions)
-        return assemble(model, names, arithmetic, live.running, live)
+        return assemble(model, names, settings | arithmetic, live.running, live)

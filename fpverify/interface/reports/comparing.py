@@ -7,7 +7,7 @@ import numpy as np
 
 from fpverify.runtime.jobs import Channel
 from fpverify.trusted.arithmetic.arrays import Array, same
-from fpverify.trusted.claims.questions import Output
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.words import Word, token_text
 from fpverify.trusted.simulator.run import simulate

@@ -20,8 +20,8 @@ from fpverify.runtime.replaying import Origin
 from fpverify.runtime.supervisor import Limits
 from fpverify.search.engines.planning import require_engine
 from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
-from fpverify.trusted.claims.claim import TARGETS, Claim
-from fpverify.trusted.claims.questions import QUESTIONS
+from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.questions import QUESTIONS, TARGETS
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.schema import Settings
 from fpverify.trusted.model.words import parse_steps
@@ -113,7 +113,7 @@ class Task:
     def claim(self, model: Model) -> Claim:
         entry = self.entry
         claim = Claim(QUESTIONS[entry.question], model, bound=entry.bound)
-        if claim.question.about_scores:
+        if claim.about_scores:
             claim = claim.but(over=entry.over or "reachable")
         elif claim.question.has_other:
             claim = claim.but(

@@ -80,7 +80,7 @@ def _claim(asked: Claim, other: Model | None, settings: Mapping[str, str], any_k
         steps=parse_steps(settings.get("steps", 1)),
         bound=_number(settings, "bound"),
         up_to=_number(settings, "up_to"),
-        over=settings.get("over", "reachable" if asked.question.about_scores else None),
+        over=settings.get("over", "reachable" if asked.about_scores else None),
     )
     return with_kernels(claim, any_kernel)
 

@@ -79,7 +79,7 @@ def _rechecked(claim: Claim, found: _Finding, allowed: Limits) -> Verdict:
             return Verdict("unknown", claim)
         checked(claim.but(bound=found.bound_at_least - 1).validated(), "refuted", evidence, allowed)
         return Verdict("unknown", claim, evidence, details={"bound_at_least": found.bound_at_least})
-    if found.verdict == "proved" and claim.question.about_pairs and claim.bound is None:
+    if found.verdict == "proved" and claim.pairs_words and claim.bound is None:
         claim = claim.but(bound=found.bound)
     if claim.question.finds_language:
         claim = claim.but(dfa=validate(Dfa, found.dfa))

@@ -22,7 +22,7 @@ from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.smt import circuits
 from fpverify.trusted.smt.session import session
 
-__all__ = ["carry", "encode"]
+__all__ = ["carry", "encode", "obligations_of"]
 
 _CAPS = (128, 4096)
 """Lengths are told apart up to the first of these that is enough."""
@@ -130,3 +130,10 @@ def carry(verdict: Ruling, seconds: float, report: Callable[[str], None]) -> dic
         except TooCoarseError as error:
             reason = str(error)
     raise LimitError(reason)
+
+
+def obligations_of(proof: dict[str, str]) -> list[str]:
+    """Each obligation among a proof's files, after the decoder and the claim that it is about."""
+    shared = ("model.smt2", "claim.smt2")
+    own = (text for name, text in proof.items() if re.fullmatch(r"[^/]*\.smt2", name) and name not in shared)
+    return ["".join([*map(proof.__getitem__, shared), text]) for text in own]

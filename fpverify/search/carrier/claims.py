@@ -14,7 +14,7 @@ from fpverify.errors import LimitError
 from fpverify.search.carrier.terms import TABLE_BITS
 from fpverify.search.engines.learning import Learner
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.questions import ASSUMPTION, COLLAPSE, EQUIVALENT, LANGUAGE, RECOGNIZES
+from fpverify.trusted.claims.demands import Agreement
 from fpverify.trusted.claims.ruling import Ruling
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import NONE, Automaton, restrict, trim
@@ -29,10 +29,6 @@ _SIMULATED_STEPS = 32
 _GUESSED_STATES = 400
 
 _SCOPE = SEQUENTIAL.plus("sum=pairwise", "ranges")
-_QUESTIONS = {
-    "proved": (COLLAPSE, RECOGNIZES, EQUIVALENT, LANGUAGE, ASSUMPTION),
-    "refuted": (COLLAPSE, RECOGNIZES, EQUIVALENT),
-}
 
 
 @dataclass(frozen=True)
@@ -77,8 +73,8 @@ def require_handled(verdict: Ruling) -> None:
     claim, model = verdict._claim, verdict._claim.model
     if verdict.verdict == "unknown":
         raise LimitError("the verdict is unknown, so there is no proof to carry")
-    if claim.question not in _QUESTIONS[verdict.verdict]:
-        raise LimitError(f"Z3 carries no proof that {verdict.question} is {verdict.verdict}")
+    if verdict.verdict == "refuted" and not claim.is_refuted_by_outputs:
+        raise LimitError(f"Z3 carries no proof that {verdict.question} is refuted")
     if claim.over not in (None, "reachable"):
         raise LimitError(f"Z3 carries no proof of the assumption over {claim.over} vectors")
     for each in claim.models:
@@ -91,7 +87,7 @@ def require_handled(verdict: Ruling) -> None:
         return
     if claim.other is not None and _frame(claim.other) != _frame(model):
         raise LimitError("Z3 carries equivalent only with the same list of tokens and period of positions")
-    compares_outputs = claim.question.about_pairs or claim.question.has_other
+    compares_outputs = isinstance(claim.demand, Agreement)
     several_steps = compares_outputs and not model.has_ranges and claim.steps not in ("n", "n^2")
     if claim.steps != 1 and not several_steps:
         raise LimitError(f"Z3 carries no proof of this claim where steps is {claim.steps}")
@@ -166,11 +162,12 @@ def _equivalence(claim: Claim, scope: str) -> Statement:
     return Statement(sentence, words, outputs, up_to=claim.up_to)
 
 
-def _asked(claim: Claim) -> str:
+def _asked(verdict: Ruling) -> str:
     """Such as "collapse with bound 46". A refutation of that says nothing against a greater bound."""
+    claim = verdict._claim
     particulars = {"bound": claim.bound, "regex": claim.regex, "inputs": claim.inputs}
     given = " and ".join(f"{name} {value}" for name, value in particulars.items() if value is not None)
-    return f"{claim.question.name} with {given}" if given else claim.question.name
+    return f"{verdict.question} with {given}" if given else verdict.question
 
 
 def refutation(verdict: Ruling, side: int = 0) -> Statement:
@@ -199,7 +196,7 @@ def refutation(verdict: Ruling, side: int = 0) -> Statement:
     sentences = [f"The output of {name} begins {' '.join(output)}." for name, output in zip(names, given)]
     if has_other:
         sentences.append(f"In the other decoder, it begins {' '.join(verdict.outputs[1 - side])}.")
-    sentences.append(f"That refutes {_asked(verdict._claim)}.")
+    sentences.append(f"That refutes {_asked(verdict)}.")
     return Statement(" ".join(sentences), words, dict(enumerate(outputs)))
 
 
@@ -213,17 +210,20 @@ def statement(verdict: Ruling, cap: int) -> Statement:
         raise LimitError(f"the claim's automaton has more than {MOST_STATES:,} states")
     scope = "" if claim.inputs is None else f" matching {claim.inputs}"
     scope += "" if claim.up_to is None else f" (up to length {claim.up_to})"
-    if claim.question.about_pairs:
+    if claim.pairs_words:
         return _collapse(claim, words, scope, cap)
-    if claim.question.has_other:
+    if claim.other is not None:
         return _equivalence(claim, scope)
     everything = frozenset(range(len(model.outputs)))
-    if claim.question.about_scores:
+    if claim.about_scores:
         sentence = f"On all words{scope}, every score is finite."
         return Statement(sentence, words, {0: Output([everything])}, up_to=claim.up_to, scores=True)
-    if claim.target is None or (not model.opening + model.closing and 1 in words.label[words.starts]):
+    if claim.allowed is None or (not model.opening + model.closing and 1 in words.label[words.starts]):
         raise LimitError("the verdict has no language that the decoder could accept")
     language = "are in the language of the automaton" if claim.regex is None else f"match {claim.regex}"
-    outputs = {0: Output([everything - model.accept]), 1: Output([model.accept])}
+    outputs = {
+        label: Output([frozenset(np.flatnonzero(claim.allowed.in_one_step[label]).tolist())])
+        for label in (0, 1)
+    }
     sentence = f"Of all words{scope}, the decoder accepts just those that {language}."
     return Statement(sentence, words, outputs, up_to=claim.up_to)

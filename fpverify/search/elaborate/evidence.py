@@ -117,7 +117,7 @@ def _regex(language: Automaton, alphabet: Sequence[str]) -> str | None:
 def _described(ruling: Ruling) -> Ruling:
     """With the other forms of what the kernel has ruled on: a regex for a DFA, and a file for a choice of weights."""
     claim, weights = ruling._claim, ruling._evidence.weights
-    if claim.question.finds_language and claim.target is not None:
+    if "dfa" in ruling.details and claim.target is not None:
         regex = _regex(dfa.minimal(claim.target), claim.model.alphabet)
         return ruling._with(details=ruling.details | {"regex": regex})
     if "weights" in ruling.details:

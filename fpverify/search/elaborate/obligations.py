@@ -1,6 +1,5 @@
 """Small FPSort queries: each states one fact about one operation, and is unsatisfiable if it holds."""
 
-from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -8,14 +7,13 @@ import numpy as np
 from fpverify.errors import EvidenceError
 from fpverify.search.elaborate.invariants import Stored
 from fpverify.trusted.arithmetic.arrays import Array, distinct, pack
-from fpverify.trusted.arithmetic.bounds import Bounds, box, clip, hull, is_finite
+from fpverify.trusted.arithmetic.bounds import Bounds, clip
 from fpverify.trusted.arithmetic.formats import Arithmetic, Format
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Invariant
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.kernel.induction import invariant_words, observed_on_boxes
-from fpverify.trusted.kernel.stretches import Survey
 from fpverify.trusted.model.decoder import Model
 from fpverify.trusted.model.features import BASIC
 from fpverify.trusted.smt import circuits, text
@@ -39,47 +37,6 @@ class Variables:
 
     def claim(self, name: str, premises: list[str], conclusion: str, *notes: str) -> Query:
         return Query(name, notes, tuple(self.lines), text.negate(conclusion), text.all_of(premises))
-
-
-def of_overflow(model: Model, survey: Survey) -> Iterator[Query]:
-    """For each head that overflows: it stays so, and then gives 0. The kernel's bounds do not rest on these."""
-    arithmetic = model.arithmetic.of_attention
-    if arithmetic.fused or arithmetic.division != "quotient":
-        return
-    for layer, bounds in enumerate(survey.layers, len(model.layers) - len(survey.layers)):
-        for head in np.flatnonzero((bounds.denominator["low"] == np.inf).all(axis=0)).tolist():
-            yield from _overflow(
-                arithmetic, f"layer {layer}, head {head}", hull(hull(bounds.values[:, head]))
-            )
-
-
-def _overflow(arithmetic: Arithmetic, place: str, values: Array) -> Iterator[Query]:
-    base, wide, mode = arithmetic.format, arithmetic.accumulator, arithmetic.rounding
-    infinity = text.literal(np.inf, base)
-
-    def overflowed(partial: str) -> str:
-        return f"(= {circuits.convert(partial, wide, base, mode)} {infinity})"
-
-    if arithmetic.sum != "exact":
-        declare = Variables()
-        partial, term = declare("partial", wide), declare("term", wide)
-        after = circuits.add(partial, term, wide, mode)
-        premises = [overflowed(partial), f"(fp.geq {term} {text.literal(0, wide)})"]
-        yield declare.claim("a denominator that has overflowed stays so", premises, overflowed(after))
-    if arithmetic.divide == "weights":
-        declare = Variables()
-        term, value = declare("term", base), declare("value", base)
-        premises = [text.inside(term, box(0, base.largest), base), text.inside(value, values, base)]
-        product = circuits.mul(circuits.div(term, infinity, base, mode), value, base, mode)
-        allowed = text.inside(product, box(0, 0, ~is_finite(values)), base)
-        yield declare.claim(f"{place}: a term over inf, times a value, vanishes", premises, allowed)
-    else:
-        declare = Variables()
-        numerator = declare("numerator", base)
-        quotient = circuits.div(numerator, infinity, base, mode)
-        yield declare.claim(
-            "a finite numerator over inf is 0", [text.is_finite(numerator)], f"(fp.isZero {quotient})"
-        )
 
 
 Steps = dict[tuple[str, Format, bytes], Array]

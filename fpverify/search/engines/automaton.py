@@ -46,7 +46,7 @@ def _read_off(findings: Findings, found: Lemma, sightings: Sightings) -> None:
     """Note a best word for each observation, then the lengths at which the claim holds."""
     claim, last, longest, lassos = findings.claim, found.last, {}, {}
     for observation, paths, states in sightings:
-        if claim.question.about_pairs:
+        if claim.pairs_words:
             state = int(states[np.lexsort((paths.shortest[states], -paths.longest[states]))[0]])
             longest[observation] = paths.longest[state]
             lassos[observation] = paths, state
@@ -84,7 +84,7 @@ def automaton(findings: Findings) -> Work:
     claim, failure, bounded = findings.claim, LimitError("there is too little memory"), 16
     for limit in _limits(findings):
         findings.report(f"exploring up to {limit:,} states of the running sums")
-        needed = claim.up_to if claim.question.finds_language else findings.last_needed
+        needed = claim.up_to if claim.seeks_language else findings.last_needed
         # A bounded automaton also counts the length, which helps only if the unbounded one is far larger.
         for last in (
             [needed]
@@ -93,7 +93,7 @@ def automaton(findings: Findings) -> Work:
         ):
             try:
                 found, sightings = yield from _explored(claim, last, limit)
-                if claim.question.finds_language:
+                if claim.seeks_language:
                     _language(findings, sightings, limit)
                 else:
                     _read_off(findings, found, sightings)
@@ -101,7 +101,7 @@ def automaton(findings: Findings) -> Work:
             except LimitError as error:
                 failure = error
             yield 1
-        if not (claim.question.about_pairs or claim.question.finds_language) and not findings.conclusion():
+        if not (claim.pairs_words or claim.seeks_language) and not findings.conclusion():
             bounded = yield from _bounded(findings, bounded, limit)
         yield 8
     raise failure

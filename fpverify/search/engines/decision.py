@@ -38,7 +38,7 @@ class Decision:
         self.findings, self.engine, self.publish = findings, engine, publish
         self.polish = polishing_time(findings.claim, findings.seconds_left)
         claim = findings.claim
-        self.verdict = Ruling("unknown", claim, assumption="unknown" if claim.question.about_pairs else None)
+        self.verdict = Ruling("unknown", claim, assumption="unknown" if claim.pairs_words else None)
         self._conclusion: Conclusion | None = None
         self._cause: tuple[object, object] = None, None
         self._next_check = time.monotonic() + 0.5

@@ -49,7 +49,7 @@ def seconds_to_finish(claim: Claim) -> float:
 
 
 def enumerates(claim: Claim) -> bool:
-    return claim.question.is_refuted_by_outputs and not claim.model.has_ranges
+    return claim.is_refuted_by_outputs and not claim.model.has_ranges
 
 
 def short_words(findings: Findings) -> Work:
@@ -65,7 +65,7 @@ def short_words(findings: Findings) -> Work:
 def enumeration(findings: Findings) -> Work:
     claim, cost = findings.probed, 1.0
     done = max([claim.first - 1, *(x.part.last for x in findings.lemmas if isinstance(x.part, Enumeration))])
-    at_once = claim.question.about_pairs and seconds_to_finish(claim) < min(findings.seconds_left, _PATIENCE)
+    at_once = claim.pairs_words and seconds_to_finish(claim) < min(findings.seconds_left, _PATIENCE)
     most = 2.0**32 if at_once else 4.0 * _FIRST_PASS
     while most <= 2.0**40:
         needed = findings.last_needed
@@ -86,7 +86,7 @@ def enumeration(findings: Findings) -> Work:
             if not at_once:
                 yield words / cost
             yield from _up_to(
-                findings, last, at_once or claim.model.letters > _FIRST_PASS or claim.question.has_target
+                findings, last, at_once or claim.model.letters > _FIRST_PASS or claim.target_is_given
             )
             done, cost = last, words
         most *= 4

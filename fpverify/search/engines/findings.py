@@ -10,11 +10,12 @@ from fpverify import limits
 from fpverify.errors import InternalError
 from fpverify.search.elaborate.evidence import first_layers
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Evidence, Layer, Part, Pumped
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import Lemma, covered
 from fpverify.trusted.kernel.witnesses import Replay, label_of
+from fpverify.trusted.languages.automaton import NONE
 from fpverify.trusted.model.words import Word
 
 Work = Iterator[float]
@@ -67,7 +68,7 @@ class Findings:
             self.probed = self.probed.but(any_kernel=False)
         self.kept_going = -float("inf")
         self.first_layers = first_layers()
-        self.seeks_bound = self.claim.question.about_pairs and self.claim.bound is None
+        self.seeks_bound = self.claim.pairs_words and self.claim.bound is None
 
     @property
     def seconds_left(self) -> float:
@@ -88,10 +89,11 @@ class Findings:
         claim = self.claim
         if claim.up_to is not None and length > claim.up_to:
             return False
-        if not claim.question.about_pairs and not claim.conflict([observation]):
+        if not claim.pairs_words and not claim.conflict([observation]):
             return False
-        if claim.question.has_target and claim.steps == "all" and observation[0] == 1:
-            return False
+        label, outputs = observation
+        if claim.allowed and claim.steps == "all" and claim.allowed.after(label, outputs[0]) != NONE:
+            return False  # later steps may yet put it right
         return observation not in self.seen or self._rank(length) > self._rank(
             self.seen[observation].word.length
         )
@@ -146,7 +148,7 @@ class Findings:
     @property
     def witness(self) -> Seen | None:
         """For a question about single words, the shortest that is known to fail."""
-        if self.claim.question.about_pairs:
+        if self.claim.pairs_words:
             return None
         return min(self.seen.values(), key=lambda seen: seen.word.length, default=None)
 
@@ -154,7 +156,7 @@ class Findings:
         """Lemmas that agree and reach as far as possible from this length, with no gap."""
         chosen: list[Lemma] = []
         observed: set[Observation] = set()
-        separately = self.claim.compares_words
+        separately = self.claim.weights_pick_outputs
         while True:
             options = [
                 (covered([*chosen, found], first, separately), found)
@@ -170,7 +172,7 @@ class Findings:
     def reach(self, first: int | None = None) -> float:
         """The length up to which the claim is proved, from `first` or else from its floor."""
         first = self.floor if first is None else first
-        separately = self.claim.compares_words
+        separately = self.claim.weights_pick_outputs
         return covered(self.cover(first), first, separately)
 
     @property
@@ -196,16 +198,16 @@ class Findings:
     def conclusion(self) -> Conclusion | None:
         claim = self.claim
         steps = PROBED_STEPS if claim.steps == "all" else None
-        if self.direct or claim.question.finds_language:
+        if self.direct or claim.seeks_language:
             return self.direct
         if witness := self.witness:
-            parts = [] if claim.question.about_scores else self.cover(0)
+            parts = [] if claim.about_scores else self.cover(0)
             if any(part.last is None or part.last >= witness.word.length for part in parts):
                 raise InternalError(f"the word {witness.word} fails at a length that was proved")
-            final = claim.question.about_scores or covered(parts, 0) >= witness.word.length - 1
+            final = claim.about_scores or covered(parts, 0) >= witness.word.length - 1
             evidence = Evidence(parts_of(parts), [witness.word.to_json()], steps=steps)
             return Conclusion("refuted", claim, evidence, witness.engine, final)
-        pair = self.pair if claim.question.about_pairs else []
+        pair = self.pair if claim.pairs_words else []
         words = [seen.word.to_json() for seen in pair]
         shorter = min((seen.word.length for seen in pair), default=0)
         if pair and not self.seeks_bound and shorter >= claim.first:

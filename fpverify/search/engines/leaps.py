@@ -18,8 +18,8 @@ from fpverify.search.elaborate.lattice.worst import margins_of
 from fpverify.search.engines.findings import Findings, Work
 from fpverify.search.engines.probe import Letters, Prober, short_words
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Pumped
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import names
 from fpverify.trusted.kernel.witnesses import Replay

@@ -14,7 +14,7 @@ import numpy as np
 from fpverify.errors import LimitError
 from fpverify.search.engines.probe import Letters, short_words
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.questions import Output
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.kernel.lemmas import names
 from fpverify.trusted.languages.automaton import Automaton
 from fpverify.trusted.model.words import budget, spell

@@ -119,7 +119,7 @@ def partitions(findings: Findings) -> Iterator[tuple[int, Automaton]]:
     yield 0, base
     if by_marks := marks(findings.claim):
         yield 0, by_marks
-    if not findings.claim.question.has_target and not findings.claim.model.has_ranges:
+    if not findings.claim.target_is_given and not findings.claim.model.has_ranges:
         base = sample_machine(findings.probed)
         yield 0, base
 

@@ -33,16 +33,14 @@ def polishing_time(claim: Claim, timeout: float) -> float:
     """How long to look for a smaller bound or a shorter witness once there is a verdict."""
     if claim.model.has_ranges:
         return min(timeout, 1)
-    share = min(timeout, 1200) / (2 if has_small_automaton(claim) else 3 if claim.question.has_target else 20)
+    share = min(timeout, 1200) / (2 if has_small_automaton(claim) else 3 if claim.target_is_given else 20)
     return max(share, min(timeout / 2, 2))
 
 
 def has_cause(ruling: Ruling) -> bool:
     """Whether it is a refutation that gets an explanation."""
     return (
-        ruling.verdict == "refuted"
-        and ruling._claim.question.has_target
-        and not ruling._claim.model.has_ranges
+        ruling.verdict == "refuted" and ruling._claim.target_is_given and not ruling._claim.model.has_ranges
     )
 
 

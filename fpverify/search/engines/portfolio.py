@@ -25,8 +25,9 @@ from fpverify.search.engines.sparse import sparse_words
 from fpverify.search.engines.vectors import vectors
 from fpverify.trusted.cases import rule as case_rule
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.claims.evidence import Identity
-from fpverify.trusted.claims.questions import RECOGNIZES, Output
+from fpverify.trusted.claims.questions import RECOGNIZES
 from fpverify.trusted.kernel.identity import by_identity
 from fpverify.trusted.kernel.scope import SCOPES, out_of_scope
 from fpverify.trusted.kernel.verdicts import outside
@@ -65,7 +66,7 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
     claim, result = findings.claim, []
     if any(model.is_large for model in claim.models):
         findings.limits["proofs"] = "the model is too large for anything but a search among a few words"
-        searches = engine in ("auto", "search") and claim.question.is_refuted_by_outputs
+        searches = engine in ("auto", "search") and claim.is_refuted_by_outputs
         return [Task("search", search.one_by_one(findings))] * searches
     if claim.any_kernel and (reason := lattice_obstacle(claim)):
         findings.limits["lattice"] = reason
@@ -82,15 +83,15 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
     claim = findings.claim
     if claim.about_vectors:
         return [Task(engine, vectors(findings, engine == "smt"))]
-    constant, outputs = isinstance(claim.steps, int), not claim.question.about_scores
+    constant, outputs = isinstance(claim.steps, int), not claim.about_scores
     growing = claim.steps in ("n", "n^2")
-    if claim.question.finds_language:
+    if claim.seeks_language:
         exact = engine in ("auto", "automaton") and applies(claim)
         result = [Task("learning", _learn_language(findings, engine))] * (
             engine != "automaton" and claim.steps != "all"
         )
         return result + [Task("automaton", automaton(findings), 0.2)] * exact
-    pumps = claim.question.about_pairs and claim.up_to is None
+    pumps = claim.pairs_words and claim.up_to is None
     steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
     if claim.model.has_ranges:
         table = [
@@ -122,7 +123,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
     invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
     can_steer = lattice.applies(claim) and not out_of_scope("lattice", claim.but(any_kernel=False))
     lattice_patience = 0.5 if claim.up_to is None else 0.1
-    single_words = claim.question.has_shortest
+    single_words = claim.has_shortest
     automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
     solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
     cases_delay = 5.0 if not case_rule.is_listed(claim.model) else 0.5 if findings.seeks_bound else 0.1
@@ -148,7 +149,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
             Task(
                 "invariant",
                 invariants(findings),
-                0.02 if claim.question.has_target else 0.2 + invariant_delay,
+                0.02 if claim.target_is_given else 0.2 + invariant_delay,
             ),
         ),
         (outputs, Task("search", search.loops(findings), 0.04, 1 if pumps else 0.3)),
@@ -170,10 +171,10 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
         ),
         (can_steer, Task("search", lattice.steering(findings), 0.5)),
         (
-            claim.question.has_target,
+            claim.target_is_given,
             Task("search", boundaries(findings), 0.3 if claim.is_regular else 0.02, 0.5),
         ),
-        (claim.question.about_pairs and deep, Task("search", sparse_words(findings), 0.4, 0.5)),
+        (claim.pairs_words and deep, Task("search", sparse_words(findings), 0.4, 0.5)),
         (single_words, Task("search", search.needles(findings), 0.2, 0.5)),
         (single_words, Task("search", search.deep_needles(findings), 0.5, 2)),
         (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
@@ -182,7 +183,7 @@ def _candidates(findings: Findings, engine: str) -> list[Task]:
             Task("smt", solving.unrolling(findings, is_alone=False), 2.0 + solver_delay, 2),
         ),
     ]
-    for _, task in table if claim.question.about_pairs else ():
+    for _, task in table if claim.pairs_words else ():
         task.clock += (claim.model.letters / _PAIRED_LETTERS_A_SECOND) ** 2 * (task.name in PROVERS)
     if engine == "auto" and claim.other is not None:
         with contextlib.suppress(EvidenceError):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpverify.search.engines.findings import Findings
 from fpverify.trusted.arithmetic.arrays import Array
-from fpverify.trusted.claims.questions import Observation
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.kernel.enumeration import sightings
 from fpverify.trusted.kernel.lemmas import letter_tokens
 from fpverify.trusted.languages.automaton import NONE, Predecessors
@@ -137,11 +137,11 @@ class Prober:
     def _margin(self, labels: Array, logits: Array) -> Array:
         """By how much the first token that the claim expects leads the others."""
         logits, tokens = np.nan_to_num(logits, nan=0, posinf=1e39, neginf=-1e39), np.arange(logits.shape[1])
-        if self.claim.question.has_target:
-            expected = np.isin(tokens, list(self.claim.model.accept)) == (labels == 1)[:, None]
+        if self.claim.allowed is not None:
+            expected = self.claim.allowed.in_one_step[labels]
         else:
             winner = logits.argmax(axis=1)
-            if self.claim.question.about_pairs:
+            if self.claim.pairs_words:
                 for label in np.unique(labels).tolist():
                     usual = self.usual.setdefault(label, int(np.bincount(winner[labels == label]).argmax()))
                     winner[labels == label] = usual

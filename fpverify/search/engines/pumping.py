@@ -13,8 +13,8 @@ from fpverify.search.engines.invariants import find_invariant
 from fpverify.search.engines.probe import Letters, Prober, horizon
 from fpverify.search.engines.saturation import grid, horizons
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Invariant, Pumped, Saturation
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import Lemma, names
 from fpverify.trusted.kernel.saturation import by_saturation

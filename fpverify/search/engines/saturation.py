@@ -8,8 +8,8 @@ from collections.abc import Callable
 from fpverify.errors import EvidenceError, LimitError
 from fpverify.search.engines.findings import Findings, Work
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Saturation
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.kernel.saturation import Saturated, by_saturation, observe, step_count
 
 
@@ -38,7 +38,7 @@ def horizons(claim: Claim) -> list[int]:
 def _when_the_least_terms_overflow(claim: Claim) -> int | None:
     """Pairwise and exact sums never stall, and rounding up keeps every term above 0."""
     settings = [model.arithmetic.of_attention for model in claim.models]
-    if claim.question.about_scores or any(a.sum == "sequential" or a.rounding != "up" for a in settings):
+    if claim.about_scores or any(a.sum == "sequential" or a.rounding != "up" for a in settings):
         return None
     return max(claim.first, *(4 * int(a.format.largest / a.format.least) for a in settings))
 
@@ -98,7 +98,7 @@ def _halve(findings: Findings, part: Saturation) -> Work:
 
 def saturation(findings: Findings) -> Work:
     claim = findings.claim
-    if claim.question.about_scores and _offer(findings, Saturation(0, [1])):
+    if claim.about_scores and _offer(findings, Saturation(0, [1])):
         return
     if (far := _when_the_least_terms_overflow(claim)) and _offer(findings, part := Saturation(far, [1])):
         yield 1
@@ -109,7 +109,7 @@ def saturation(findings: Findings) -> Work:
     small = (
         folds
         and all(m.arithmetic.of_attention.accumulator.bits <= 8 for m in claim.models)
-        and not claim.question.about_scores
+        and not claim.about_scores
     )
     for count, splits, exact in [
         (16, 0, False),
@@ -120,7 +120,7 @@ def saturation(findings: Findings) -> Work:
     ]:
         for end in horizons(claim)[:: 1 if count == 64 else 2] if small or not exact else []:
             findings.report(f"bounding every sum up to position {end:,} and beyond")
-            first = 0 if claim.question.about_scores else max(end, claim.first)
+            first = 0 if claim.about_scores else max(end, claim.first)
             part = Saturation(first, grid(end, max(count, end.bit_length())), exact, splits)
             if _offer(findings, part):
                 yield 1

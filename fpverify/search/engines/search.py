@@ -114,7 +114,7 @@ def one_by_one(findings: Findings) -> Work:
             return
         findings.report(f"trying word {attempt + 1:,}, of {length:,} letters")
         letters = prober.random_word(length)
-        if findings.claim.question.about_pairs and findings.claim.inputs is None:
+        if findings.claim.pairs_words and findings.claim.inputs is None:
             letters[-1] = attempt // 8 % len(alphabet)
         findings.try_word(spell(letters, alphabet), "search")
         yield 1
@@ -178,7 +178,7 @@ def short_edits(findings: Findings) -> Work:
     def attempts(prober: Prober) -> Work:
         while (shortest := max(findings.floor, 1)) <= (longest := min(_longest_useful(findings), _SHORT)):
             anywhere = int(prober.random.uniform(0.1, 1) ** 2 * longest) + 1
-            at_floor = findings.claim.question.about_pairs and prober.random.random() < 0.5
+            at_floor = findings.claim.pairs_words and prober.random.random() < 0.5
             yield from _evolve(prober, shortest if at_floor else max(shortest, anywhere))
 
     return _polishing_briefly(findings, attempts(Prober(findings, "search")), _POLISHING_ROUNDS)

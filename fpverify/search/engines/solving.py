@@ -9,7 +9,7 @@ from fpverify.errors import InternalError, LimitError
 from fpverify.search.elaborate.export import operations, word_for_each_ending
 from fpverify.search.engines.findings import Findings, Work
 from fpverify.search.engines.pumping import bound_output, from_words
-from fpverify.trusted.claims.questions import Observation
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.kernel.lemmas import Lemma
 from fpverify.trusted.model.words import Word, spell
 from fpverify.trusted.smt.unrolling import Unrolled
@@ -78,7 +78,7 @@ def _expected(findings: Findings, first: int, last: int) -> dict[int, Observatio
 def _decide_window(findings: Findings, unrolled: Unrolled, seconds: float) -> bool:
     """Whether the claim holds at these lengths."""
     claim, (word,) = findings.claim, unrolled.words
-    known = _expected(findings, word.first, word.last) if claim.question.about_pairs else {}
+    known = _expected(findings, word.first, word.last) if claim.pairs_words else {}
     expected = {claim.model.alphabet[label]: list(outputs[0]) for label, outputs in known.values()}
     values = unrolled.decide(expected, seconds)
     if isinstance(values, Lemma):
@@ -87,7 +87,7 @@ def _decide_window(findings: Findings, unrolled: Unrolled, seconds: float) -> bo
     seen = findings.try_word(found, "smt")
     if not seen or not claim.conflict([*known.values(), seen]):
         raise InternalError(f"Z3 and the simulator disagree on the word {found}")
-    if claim.question.about_pairs and (bound := findings.bound):  # the other word of the pair
+    if claim.pairs_words and (bound := findings.bound):  # the other word of the pair
         findings.try_word(Word(((claim.model.alphabet[seen[0]], bound),)), "smt")
     return False
 

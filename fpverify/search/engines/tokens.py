@@ -13,8 +13,9 @@ def expected_tokens(findings: Findings, first: int) -> list[list[str]]:
     """For collapse, what one long word of each class gives."""
     claim = findings.claim
     names = claim.model.outputs
-    if claim.question.has_target:
-        return [[name for name in names if claim.accepts((name,)) == wanted] for wanted in (False, True)]
+    if claim.allowed is not None:
+        rows = claim.allowed.in_one_step.tolist()
+        return [[name for name, is_allowed in zip(names, row) if is_allowed] for row in rows]
     result: list[list[str]] = [[] for _ in claim.model.alphabet]
     paths = Paths(claim.classes)
     for label, tokens in enumerate(result):

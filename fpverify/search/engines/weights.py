@@ -49,7 +49,7 @@ def adopt(findings: Findings, inner: Findings, values: Sequence[float]) -> bool:
 
 def solve(findings: Findings, is_alone: bool) -> Work:
     """Unroll with the weights left free. Collapse takes two lengths at a time, so that they form a chain."""
-    claim, chained = findings.claim, findings.claim.question.about_pairs
+    claim, chained = findings.claim, findings.claim.pairs_words
     patience = Patience(findings, is_alone)
     if chained and (claim.inputs is not None or not isinstance(claim.steps, int)):
         raise LimitError(

@@ -7,8 +7,8 @@ from collections.abc import Generator
 from fpverify.errors import EvidenceError
 from fpverify.trusted.cases import boxed, listed
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Cases
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.kernel.inputs import Inputs, allowed_tokens, empty_input, partitioned
 from fpverify.trusted.kernel.lemmas import BOUNDS, FOLDS, Lemma, admit, lemma
 from fpverify.trusted.kernel.scope import out_of_scope
@@ -36,7 +36,7 @@ def applies(claim: Claim) -> bool:
         and all(layer.heads == 1 for layer in model.layers)
     )
     fits = is_listed(model) or in_boxes
-    plain = claim.steps == 1 and (claim.question.about_pairs or claim.target_is_given)
+    plain = claim.steps == 1 and (claim.pairs_words or claim.target_is_given)
     one_format = arithmetic.of_attention is arithmetic
     return fits and plain and one_format and len(model.layers) == 2 and not out_of_scope("cases", claim)
 

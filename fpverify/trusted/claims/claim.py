@@ -1,4 +1,8 @@
-"""A claim: one question about one or two models, with its parameters."""
+"""A claim: one question about one or two models, with its parameters, and the form that it compiles to.
+
+That form is all that a rule reads: the `models`, the `steps`, the lengths from `first` to `up_to`, an automaton that
+sorts the words into `classes`, and a `demand` on what each class generates.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -12,7 +16,8 @@ import numpy as np
 from fpverify import limits
 from fpverify.errors import InputError, LimitError, quote, suggest
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
-from fpverify.trusted.claims.questions import Observation, Output, Question
+from fpverify.trusted.claims.demands import Agreement, Allowed, Demand, FiniteScores, Observation, Output
+from fpverify.trusted.claims.questions import TARGETS, Question
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import NONE, Automaton, restrict
 from fpverify.trusted.languages.dfa import Dfa
@@ -24,9 +29,6 @@ from fpverify.trusted.model.words import Steps, Word, budget
 READINGS = ("reachable", "finite", "all")
 
 INPUTS_PLACE = "the regex of inputs"
-
-TARGETS = ("regex", "words", "dfa", "formula", "predicate")
-"""The ways to give a language."""
 
 Predicate = Callable[[Any], object]
 """It is given a word as a string, or as a tuple of names if some letter has more than one character."""
@@ -91,7 +93,7 @@ class Claim:
             model.require_steps(self.steps)
         if (last := self._last_length()) != self.up_to:
             return self.but(up_to=last).validated()
-        if self.question.about_pairs and self.up_to is not None and (self.bound or 2**512) > self.up_to:
+        if self.pairs_words and self.up_to is not None and (self.bound or 2**512) > self.up_to:
             raise InputError(f"up-to is {self.up_to}, so collapse needs a bound of at most {self.up_to}")
         if self.question.has_target and sum(getattr(self, name) is not None for name in TARGETS) != 1:
             raise InputError(
@@ -99,7 +101,7 @@ class Claim:
             )
         if self.any_kernel is not False:
             self._validate_any_kernel()
-        if self.question.about_scores:
+        if self.about_scores:
             self._validate_reading()
         if self.steps in ("n", "n^2") and self.up_to is None:
             raise InputError(
@@ -114,7 +116,7 @@ class Claim:
             raise InputError(
                 "the model has weights that are ranges, so attention cannot have a format of its own"
             )
-        if self.question.about_pairs and self.model.letters > limits.COLLAPSE_LETTERS:
+        if self.pairs_words and self.model.letters > limits.COLLAPSE_LETTERS:
             raise InputError(
                 f"the alphabet has {self.model.letters:,} letters, "
                 f"but collapse takes at most {limits.COLLAPSE_LETTERS:,}"
@@ -147,7 +149,7 @@ class Claim:
         way_out = "; they are all zero, so an import with --no-positions drops them" * are_zero
         if longest < 0:
             raise InputError(f"steps is {self.steps}, but the model has too few positions for that")
-        if self.question.about_pairs and (self.bound is None or self.bound > longest):
+        if self.pairs_words and (self.bound is None or self.bound > longest):
             raise InputError(f"{ending}, so collapse needs a bound of at most that{way_out}")
         if self.up_to is not None and self.up_to > longest:
             raise InputError(f"up-to is {self.up_to}, but {ending}{way_out}")
@@ -158,7 +160,7 @@ class Claim:
             raise InputError(f"any-kernel is {quote(self.any_kernel)}, but it must be true or false")
         if "any_kernel" not in self.question.parameters:
             raise InputError(f"{self.question.name} takes no any-kernel")
-        if self.question.about_pairs and self.up_to is None:
+        if self.pairs_words and self.up_to is None:
             raise InputError("any-kernel proves bounded claims, so collapse needs a bound and up-to")
 
     def _validate_reading(self) -> None:
@@ -174,6 +176,39 @@ class Claim:
     def models(self) -> tuple[Model, ...]:
         return (self.model,) if self.other is None else (self.model, self.other)
 
+    @cached_property
+    def demand(self) -> Demand:
+        given = self.question.demand
+        return given if isinstance(given, Demand) else given(self.model)
+
+    @property
+    def allowed(self) -> Allowed | None:
+        """The demand, if it names the tokens that each class may generate."""
+        return self.demand if self.target_is_given and isinstance(self.demand, Allowed) else None
+
+    @property
+    def pairs_words(self) -> bool:
+        """Whether it takes two words to contradict the claim. The classes are then the last letters."""
+        return self.question.demand == Agreement(of_words=True)
+
+    @property
+    def about_scores(self) -> bool:
+        return self.question.demand == FiniteScores()
+
+    @property
+    def seeks_language(self) -> bool:
+        """Whether the classes are still to be found."""
+        return self.question.finds_language and self.dfa is None
+
+    @property
+    def is_refuted_by_outputs(self) -> bool:
+        return not self.about_scores and not self.question.finds_language
+
+    @property
+    def has_shortest(self) -> bool:
+        """Whether one word's output can refute it, so that some such word is the shortest."""
+        return self.is_refuted_by_outputs and not self.pairs_words
+
     @property
     def weight_files(self) -> list[Path]:
         return [path for model in self.models for path in model.weight_files]
@@ -186,19 +221,26 @@ class Claim:
     @property
     def subject(self) -> tuple[object, ...]:
         """All that observations depend on. Two claims with one subject differ only in their lengths."""
-        kind = self.question.about_pairs, self.question.about_scores, self.question.has_other
         language = (getattr(self, name) for name in TARGETS)
-        return (*kind, self.models, self.steps, self.inputs, *language, self.over, self.any_kernel)
+        return (
+            self.question.demand,
+            self.models,
+            self.steps,
+            self.inputs,
+            *language,
+            self.over,
+            self.any_kernel,
+        )
 
     @property
     def first(self) -> int:
         """The least length that the claim speaks of."""
-        return (self.bound or 1) if self.question.about_pairs else 0
+        return (self.bound or 1) if self.pairs_words else 0
 
     @property
-    def compares_words(self) -> bool:
+    def weights_pick_outputs(self) -> bool:
         """Whether this is collapse over ranges, where the weights may pick the output that words agree on."""
-        return self.question.about_pairs and self.model.has_ranges
+        return self.pairs_words and self.model.has_ranges
 
     @cached_property
     def domain(self) -> Automaton:
@@ -272,13 +314,13 @@ class Claim:
 
     def class_of(self, labels: Array, last_letters: Array) -> Array:
         """For words with these labels in `scope` and these last letters (NONE for the empty word)."""
-        return np.where(labels >= 0, last_letters, NONE) if self.question.about_pairs else labels
+        return np.where(labels >= 0, last_letters, NONE) if self.pairs_words else labels
 
     @cached_property
     def classes(self) -> Automaton:
         """Labels each word of the domain with its `class_of`. For collapse, that takes a state for each letter."""
         letters = self.model.letters
-        if self.question.about_pairs:
+        if self.pairs_words:
             base = dfa.last_letter(letters)
         else:
             base = dfa.everything(letters, 0) if self.target is None else self.target
@@ -295,7 +337,7 @@ class Claim:
 
     def conflict(self, observations: Iterable[Observation]) -> list[Observation]:
         """One or two observations that the claim rules out; none if it allows them all."""
-        return self.question.conflict(observations, self.accepts)
+        return self.demand.conflict(observations)
 
     def but(self, **changes: Any) -> "Claim":
         return dataclasses.replace(self, **changes)

@@ -1,90 +1,44 @@
-"""The questions. Each says what it takes, what it is about, and which observations contradict it.
+"""The questions that a user can ask: what each takes, and the demand that it compiles to."""
 
-Every method of proof yields *observations*, and no method knows a question by its name. A new question is a new entry
-of `QUESTIONS`, with a class of its own if it is contradicted in a new way.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from fpverify.errors import InputError, quote, suggest
+from fpverify.trusted.claims.demands import Agreement, Allowed, Demand, FiniteScores
+from fpverify.trusted.model.decoder import Model
 
-Output = tuple[str, ...]
-Observation = tuple[int, tuple[Output, ...]]
-"""A class of words (see `Claim.class_of`), and what each model may generate for one of its words."""
-
-BAD_SCORE: Observation = (0, ())
-"""The one thing to observe about the assumption: a score that is not finite."""
-
-Accepts = Callable[[Output], bool]
+TARGETS = ("regex", "words", "dfa", "formula", "predicate")
+"""The ways to give a language."""
 
 
 @dataclass(frozen=True)
-class Question(ABC):
+class Question:
     name: str
+    demand: Callable[[Model], Demand] | Demand = field(compare=False)
+    """Or the function that makes it for a model."""
     own_parameters: tuple[str, ...] = ()
-    about_pairs: bool = False
-    """Its classes are the last letters, and it takes two words of one class to contradict it."""
-    about_scores: bool = False
-    """It speaks of attention scores, and not of outputs."""
-    has_target: bool = False
-    """The user gives a language."""
     finds_language: bool = False
-    has_other: bool = False
-    """It speaks of two models."""
 
     @property
     def parameters(self) -> tuple[str, ...]:
         return (*self.own_parameters, "steps", "up_to", "inputs")
 
     @property
-    def has_shortest(self) -> bool:
-        """Whether one word's output can refute it, so that some such word is the shortest."""
-        return self.has_target or self.has_other
+    def has_target(self) -> bool:
+        """Whether the user gives a language."""
+        return "regex" in self.own_parameters
 
     @property
-    def is_refuted_by_outputs(self) -> bool:
-        return self.about_pairs or self.has_shortest
-
-    @abstractmethod
-    def conflict(self, observations: Iterable[Observation], accepts: Accepts) -> list[Observation]:
-        """One or two observations that contradict it; none if it allows them all."""
+    def has_other(self) -> bool:
+        """Whether the user gives a second model."""
+        return self.demand == Agreement(of_words=False)
 
 
-class _OneOutputForEachClass(Question):
-    def conflict(self, observations: Iterable[Observation], accepts: Accepts) -> list[Observation]:
-        seen: dict[int, Observation] = {}
-        for observation in observations:
-            if (first := seen.setdefault(observation[0], observation)) != observation:
-                return [first, observation]
-        return []
-
-
-class _NothingToObserve(Question):
-    def conflict(self, observations: Iterable[Observation], accepts: Accepts) -> list[Observation]:
-        return list(observations)[:1]
-
-
-class _AcceptsClassOne(Question):
-    def conflict(self, observations: Iterable[Observation], accepts: Accepts) -> list[Observation]:
-        return [(label, outputs) for label, outputs in observations if accepts(outputs[0]) != (label == 1)][
-            :1
-        ]
-
-
-class _ModelsAgree(Question):
-    def conflict(self, observations: Iterable[Observation], accepts: Accepts) -> list[Observation]:
-        return [(label, outputs) for label, outputs in observations if outputs[0] != outputs[1]][:1]
-
-
-COLLAPSE = _OneOutputForEachClass("collapse", ("bound", "any_kernel"), about_pairs=True)
-ASSUMPTION = _NothingToObserve("assumption", ("over",), about_scores=True)
-RECOGNIZES = _AcceptsClassOne(
-    "recognizes", ("regex", "words", "dfa", "formula", "predicate", "any_kernel"), has_target=True
-)
-LANGUAGE = _AcceptsClassOne("language", ("dfa",), finds_language=True)
-EQUIVALENT = _ModelsAgree("equivalent", has_other=True)
+COLLAPSE = Question("collapse", Agreement(of_words=True), ("bound", "any_kernel"))
+ASSUMPTION = Question("assumption", FiniteScores(), ("over",))
+RECOGNIZES = Question("recognizes", Allowed.acceptance, (*TARGETS, "any_kernel"))
+LANGUAGE = Question("language", Allowed.acceptance, ("dfa",), finds_language=True)
+EQUIVALENT = Question("equivalent", Agreement(of_words=False))
 
 QUESTIONS = {question.name: question for question in (COLLAPSE, ASSUMPTION, RECOGNIZES, LANGUAGE, EQUIVALENT)}
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.claims.evidence import Evidence
-from fpverify.trusted.claims.questions import Output
 from fpverify.trusted.model.words import Word
 
 

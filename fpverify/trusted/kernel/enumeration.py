@@ -8,8 +8,8 @@ import numpy as np
 from fpverify.errors import EvidenceError
 from fpverify.trusted.arithmetic.arrays import Array, distinct
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Enumeration
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.kernel.lemmas import SIMULATOR, Lemma, admit, lemma, letter_tokens, names
 from fpverify.trusted.languages.automaton import trim
 from fpverify.trusted.model.words import budget
@@ -33,7 +33,7 @@ def sightings(claim: Claim, labels: Array, outputs: list[Array]) -> Iterator[Sig
 def by_enumeration(claim: Claim, part: Enumeration) -> Generator[tuple[Observation, Array], None, Lemma]:
     """On its way it yields observations, each with a word that gives it."""
     admit(claim, part, "enumeration")
-    if claim.question.about_scores or claim.steps == "all":
+    if claim.about_scores or claim.steps == "all":
         raise EvidenceError("enumeration covers only outputs, of a limited number of steps")
     first, last, lengths = part.first, part.last, dict[Observation, tuple[float, float]]()
     classes = claim.frame if claim.inputs is None else trim(claim.frame)

@@ -13,8 +13,8 @@ from fpverify.errors import EvidenceError, LimitError
 from fpverify.limits import AUTOMATON_STATES
 from fpverify.trusted.arithmetic.arrays import Array, distinct, pack
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import BAD_SCORE, Observation, Output
 from fpverify.trusted.claims.evidence import Exploration, Invariant
-from fpverify.trusted.claims.questions import BAD_SCORE, Observation, Output
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.attention import attend, score_table
 from fpverify.trusted.kernel.boxes import BoxForward
@@ -177,7 +177,7 @@ def _outcomes(
         if not (inputs.automaton.next >= 0).any():
             return
         stream = embedded(forward, inputs)
-        if claim.question.about_scores:
+        if claim.about_scores:
             if not isinstance(forward, PointForward):
                 raise EvidenceError("an invariant of boxes covers only outputs")
             offending.extend(inputs.words(*found) for found in _bad_scores(forward, stream, prover))
@@ -189,7 +189,7 @@ def _outcomes(
             yield token, words_of(automaton, possible[:, token])
 
     for outputs, some in outcomes(claim, words, claim.steps, next_tokens):
-        if not claim.question.about_scores:
+        if not claim.about_scores:
             yield outputs, some
     yield from (((), some) for some in offending if len(some))
 

@@ -9,7 +9,7 @@ from fpverify.errors import EvidenceError
 from fpverify.limits import AUTOMATON_STATES
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.questions import Output
+from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import letter_tokens, names
 from fpverify.trusted.languages import dfa

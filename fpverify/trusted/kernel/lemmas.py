@@ -12,8 +12,8 @@ from types import MappingProxyType
 
 from fpverify.errors import ContradictionError, EvidenceError, quote
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation, Output
 from fpverify.trusted.claims.evidence import Layer, Part
-from fpverify.trusted.claims.questions import Observation, Output
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.scope import out_of_scope
 from fpverify.trusted.model.decoder import Model
@@ -118,7 +118,7 @@ def establish(claim: Claim, lemmas: Sequence[Lemma], last: int | None) -> None:
     if any(found.subject != claim.subject or found.family is not None for found in lemmas):
         raise EvidenceError("a lemma is about another claim")
     # With ranges, each lemma shows on its own that outputs agree, so neighbours must share a length.
-    separately = claim.compares_words
+    separately = claim.weights_pick_outputs
     reach = covered(lemmas, claim.first, separately)
     if reach < (math.inf if last is None else last):
         raise EvidenceError(f"the proof does not cover the length {int(reach) + 1}")

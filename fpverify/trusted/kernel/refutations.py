@@ -5,15 +5,16 @@ import dataclasses
 from fpverify import limits
 from fpverify.errors import EvidenceError
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation, Output
 from fpverify.trusted.claims.evidence import (
     Evidence,
     Part,
     Pumped,
 )
-from fpverify.trusted.claims.questions import Observation, Output
 from fpverify.trusted.claims.ruling import Family, Ruling
 from fpverify.trusted.kernel.lemmas import Lemma, Source, covered, establish, trusts_of
 from fpverify.trusted.kernel.witnesses import Replay, read_word
+from fpverify.trusted.languages.automaton import NONE
 from fpverify.trusted.model import ranges
 from fpverify.trusted.model.numbers import from_number, to_number
 
@@ -108,21 +109,21 @@ def refutation(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
             tuple(replay.trusts),
             details=replay.details,
         )
-    if claim.question.about_pairs and claim.bound is None:
+    if claim.pairs_words and claim.bound is None:
         return _refute_every_bound(claim, evidence, replay, source)
     words = tuple(read_word(claim, runs) for runs in evidence.words)
-    if len(words) != (2 if claim.question.about_pairs else 1) or min(w.length for w in words) < claim.first:
+    if len(words) != (2 if claim.pairs_words else 1) or min(w.length for w in words) < claim.first:
         raise EvidenceError("the refutation has the wrong number of words, or words below the bound")
     observations: list[Observation] = [seen for word in words if (seen := replay.word(word))]
     if not claim.conflict(observations):
         raise EvidenceError(f"replaying {' and '.join(map(str, words))} does not contradict the claim")
     shortest, lemmas = None, []
-    if claim.question.has_target:
-        accepted = claim.accepts(observations[0][1][0])
-        if claim.steps == "all" and not accepted:
+    if claim.allowed is not None:
+        label, (output,) = observations[0]
+        if claim.steps == "all" and claim.allowed.after(label, output) != NONE:
             raise EvidenceError("a word that is not accepted yet may still be accepted at a later step")
-        replay.details["error"] = "false accept" if accepted else "false reject"
-    if claim.question.has_shortest:
+        replay.details["error"] = "false accept" if claim.accepts(output) else "false reject"
+    if claim.has_shortest:
         lemmas = [found for part in evidence.parts for found in source(claim, part, None)]
         reach = int(min(covered(lemmas, 0), words[0].length - 1))
         establish(claim, lemmas, reach)

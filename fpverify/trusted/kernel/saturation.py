@@ -13,8 +13,8 @@ from fpverify.errors import EvidenceError, LimitError
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import point, within
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import BAD_SCORE, Observation, Output
 from fpverify.trusted.claims.evidence import Saturation
-from fpverify.trusted.claims.questions import BAD_SCORE, Observation, Output
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.kernel.first_layer import FirstLayers
@@ -144,7 +144,7 @@ def observe(claim: Claim, words: Automaton, runs: Sequence[Saturated], first: in
     result: set[Observation] = set()
     # With ranges the output may depend on the weights. If the heads are silent, then for each choice of
     # weights it is a function of the last letter and the phase, so the phase can stand for the output.
-    by_phase = claim.compares_words and claim.model.sinusoid_base is None and runs[0].is_silent(first)
+    by_phase = claim.weights_pick_outputs and claim.model.sinusoid_base is None and runs[0].is_silent(first)
     tokens = [letter_tokens(run.model, claim.model.alphabet) for run in runs]
     for label, letter, phase in _endings(claim, words, first):
         if by_phase:
@@ -164,7 +164,7 @@ def by_saturation(
     admit(claim, part, "saturation")
     if len(part.edges) > 4096 or any(not 0 < edge < 2**512 for edge in part.edges):
         raise EvidenceError("a saturation proof takes at most 4,096 edges, all positive")
-    watching = claim.question.about_scores
+    watching = claim.about_scores
     if claim.steps in ("n", "n^2") and not watching:
         raise EvidenceError("saturation does not cover a budget that grows")
     if watching and (part.exact_first_layer or family):

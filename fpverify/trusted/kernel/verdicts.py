@@ -49,7 +49,8 @@ def _partial(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
         raise EvidenceError("a claim about vectors has no lengths")
     lemmas = [found for part in evidence.parts for found in source(claim, part, None)]
     reach = min(
-        covered(lemmas, claim.first, claim.compares_words), math.inf if claim.up_to is None else claim.up_to
+        covered(lemmas, claim.first, claim.weights_pick_outputs),
+        math.inf if claim.up_to is None else claim.up_to,
     )
     if not claim.first <= reach < math.inf:
         raise EvidenceError("the evidence for an unknown verdict must cover some lengths, and not all")
@@ -60,7 +61,7 @@ def _partial(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
 def joined(refuted: Ruling, other: Ruling) -> Ruling:
     """A refutation by one word, with the lengths that another ruling on its claim has proved, if those are more."""
     own, reach = refuted.checked_up_to, other.checked_up_to
-    alike = refuted._claim.subject == other._claim.subject and refuted._claim.question.has_shortest
+    alike = refuted._claim.subject == other._claim.subject and refuted._claim.has_shortest
     if not alike or reach is None or (own is not None and own >= reach) or refuted._claim.model.has_ranges:
         return refuted
     if reach >= refuted.words[0].length:
@@ -98,9 +99,8 @@ def _proof_by_layers(claim: Claim, evidence: Evidence, source: Source) -> Ruling
 
 
 def _proof_by_lengths(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
-    question = claim.question
-    if (question.about_pairs and claim.bound is None) or (question.finds_language and claim.dfa is None):
-        raise EvidenceError(f"a proof of {question.name} must state what it found")
+    if (claim.pairs_words and claim.bound is None) or claim.seeks_language:
+        raise EvidenceError(f"a proof of {claim.question.name} must state what it found")
     lemmas = [found for part in evidence.parts for found in source(claim, part, None)]
     lemmas.sort(key=lambda found: found.first)
     establish(claim, lemmas, claim.up_to)
@@ -112,10 +112,10 @@ def _proof_by_lengths(claim: Claim, evidence: Evidence, source: Source) -> Rulin
     )
     method = "+".join(dict.fromkeys(found.part.method for found in lemmas))
     ruling = Ruling("proved", claim, evidence, method, why, trusts_of(lemmas))
-    if question.finds_language:
+    if claim.question.finds_language:
         return ruling._with(details=_language(claim))
-    if not question.about_pairs or not evidence.words:
-        return ruling._with(least=claim.first == 1 if question.about_pairs else None)
+    if not claim.pairs_words or not evidence.words:
+        return ruling._with(least=claim.first == 1 if claim.pairs_words else None)
     pair = refutation(claim.but(bound=1), Evidence(words=evidence.words, steps=evidence.steps), source)
     return _with_pair(ruling, pair)
 

@@ -10,8 +10,8 @@ from fpverify.errors import EvidenceError, InputError
 from fpverify.trusted.arithmetic.arrays import same
 from fpverify.trusted.arithmetic.rounding import round_weights
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import BAD_SCORE, Observation
 from fpverify.trusted.claims.evidence import Runs, Vectors
-from fpverify.trusted.claims.questions import BAD_SCORE, Observation
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import FIXED_POINT, LEAPS, SIMULATOR, names
 from fpverify.trusted.languages.automaton import NONE, Automaton
@@ -92,7 +92,7 @@ class Replay:
         """What the word shows; None if the claim is the assumption and the word meets it."""
         label, outputs = self.label(word), []
         for model in self.claim.models:
-            if is_leapt(model, word, self.budget(word)) and not self.claim.question.about_scores:
+            if is_leapt(model, word, self.budget(word)) and not self.claim.about_scores:
                 outputs.append(names(model, leaping.leap(simulator(model), word, self.budget(word)).tokens))
                 self.trusts |= {LEAPS: None}
                 continue
@@ -100,7 +100,7 @@ class Replay:
             outputs.append(names(model, run.tokens))
             self.trusts |= {LEAPS: None} if run.trunk and run.trunk.leapt else {}
             self.trusts |= {FIXED_POINT: None} if run.skipped else {}
-        if not self.claim.question.about_scores:
+        if not self.claim.about_scores:
             return label, tuple(outputs)
         bad = non_finite_score(run.trunk) if run.trunk and not run.skipped else None
         if bad is None:

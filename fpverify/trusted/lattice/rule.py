@@ -14,8 +14,8 @@ from fpverify.errors import EvidenceError
 from fpverify.trusted.arithmetic.arrays import Array, distinct, flat, read_only
 from fpverify.trusted.arithmetic.rounding import quiet
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Observation
 from fpverify.trusted.claims.evidence import Lattice
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.kernel.inputs import Inputs, allowed_tokens, empty_input, partitioned
 from fpverify.trusted.kernel.lemmas import ERROR_BOUNDS, Lemma, admit, lemma
 from fpverify.trusted.languages import dfa
@@ -51,7 +51,7 @@ class Guide(Protocol):
 
 
 def obstacle(claim: Claim) -> str | None:
-    if claim.steps != 1 or not (claim.question.about_pairs or claim.target_is_given):
+    if claim.steps != 1 or not (claim.pairs_words or claim.target_is_given):
         return "it needs one step, and collapse or a language"
     if any(max(values.shape, default=0) > MOST_TERMS for _, values in claim.model.arrays()):
         return f"it takes no matrix with more than {MOST_TERMS:,} rows or columns"
@@ -143,7 +143,20 @@ class Horizon:
         self.item = read_only(item)
         self.vectors = tuple(Zonotope(*map(read_only, (z.centre, z.noise, z.slack))) for z in self._coming)
         """By item: the current layer's inputs, queries, keys and values."""
+        if self._hidden_scores_may_overflow():
+            self._longest = -1
         self._begin_layer(len(item))
+
+    def _hidden_scores_may_overflow(self) -> bool:
+        """PyTorch may score each query against the later keys too, and then add -inf. An inf there gives NaN."""
+        tolerance = self._forward.inner.tolerance
+        if not tolerance.kernels.leeway or self._layer == self._forward.depth:
+            return False
+        queries, keys = (some.size[self._bounded].max(axis=0, initial=0) for some in self.vectors[1:3])
+        scale = self._forward.weights.layers[self._layer].scale
+        greatest = (queries * keys).sum(axis=-1).max() * max(1, abs(float(scale or 1)))
+        # All the roundings of a score together do not double it, or the visible scores have no bound either.
+        return not 2 * greatest <= tolerance.largest
 
     def _heads(self, cone: Cone, hints: Hints) -> Averages:
         forward, edges, (_, queries, keys, values) = self._forward, cone.edges[cone.asked], self.vectors
@@ -188,10 +201,11 @@ class Horizon:
             vectors = self._vectors_of(self._forward, self._layer + 1, x)
             self._store(edges[rows], vectors, found.sound[rows] & self._forward.ledger.sound)
 
+    @quiet
     def next_layer(self) -> None:
         self._edges(np.empty(0), last_layer=False)
-        self._enter_layer(np.arange(len(self.item)))
         self._layer += 1
+        self._enter_layer(np.arange(len(self.item)))
 
     def _lead(self, edges: Array, results: Zonotope | None) -> Margins:
         logits: Any = self._forward.logits(self._finished(edges, results))

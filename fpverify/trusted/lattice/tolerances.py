@@ -29,7 +29,8 @@ WRITTEN_OUT_ROUNDINGS = 6
 
 The worst is x/2 * (1 + tanh(z)), where z = c * (x + a * x**3) takes 7 roundings, its constants' among them. As
 |z * tanh'(z)| < 0.45, those move tanh(z) by less than 3.2 roundings of 1. To round tanh(z) adds 1, and to round
-1 + tanh(z) adds 2. That is 6.2 roundings of x/2, or 3.1 of x. The first of the two products adds 1. The rest is spare.
+1 + tanh(z) adds 2. An import takes constants that are off by 2e-7, which is 3.4 roundings of z and so 1.6 more. That is
+7.8 roundings of x/2, or 3.9 of x. The first of the two products adds 1. The rest is spare.
 """
 
 SINUSOID_DRIFT = 2.0**-20

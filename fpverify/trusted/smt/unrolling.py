@@ -8,8 +8,8 @@ import numpy as np
 from fpverify.errors import EvidenceError
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.claims.claim import Claim
+from fpverify.trusted.claims.demands import Allowed, Observation
 from fpverify.trusted.claims.evidence import Unrolling
-from fpverify.trusted.claims.questions import Observation
 from fpverify.trusted.kernel.lemmas import (
     CLAUSES,
     EXP,
@@ -169,11 +169,29 @@ def _differ(a: Generated, b: Generated) -> str:
     return any_of(unequal)
 
 
+def _not_allowed(script: Script, allowed: Allowed, output: Generated) -> list[str]:
+    """For each state, the condition that the output is not allowed from there. It is built from the last step back."""
+    cannot_end = ["false" if may_end else "true" for may_end in allowed.may_end.tolist()]
+    wrong = cannot_end
+    for step in reversed(output):
+        has_ended, afterwards = (
+            script.define("Bool", negate(any_of(step.values())), "ended"),
+            [*wrong, "true"],
+        )
+        wrong = []
+        for targets, unfinished in zip(
+            allowed.next.tolist(), cannot_end
+        ):  # NONE picks the last of `afterwards`
+            ways = [all_of([step[name], afterwards[target]]) for name, target in zip(allowed.tokens, targets)]
+            wrong.append(script.define("Bool", any_of([*ways, all_of([has_ended, unfinished])]), "wrong"))
+    return wrong
+
+
 class Unrolled:
     """The search for a word of `first` to `last` letters that breaks a claim.
 
-    Collapse is asked against the expected output of each last letter. Where weights are ranges that output
-    may depend on them, so two words are compared instead. A `plain` formula is all FPSort terms, for
+    That words agree is asked against the output that a prover expects of each class. Where weights are ranges
+    that output may depend on them, so two words are compared instead. A `plain` formula is all FPSort terms, for
     people and other solvers; otherwise values with few possibilities are lowered to clauses.
     """
 
@@ -188,10 +206,10 @@ class Unrolled:
         self._satisfiable = False
         self.words = [
             SymbolicWord(self.script, claim.model.letters, first, last)
-            for _ in range(1 + claim.compares_words)
+            for _ in range(1 + claim.weights_pick_outputs)
         ]
         self.labels = [word.labels(claim.classes_up_to(last)) for word in self.words]
-        steps, watch = budget(claim.steps, last), claim.question.about_scores
+        steps, watch = budget(claim.steps, last), claim.about_scores
         self.decodings = [
             Decoding(f, claim.model.alphabet, word, steps, watch)
             for word in self.words
@@ -200,19 +218,16 @@ class Unrolled:
 
     def _goal(self, expected: Mapping[str, Sequence[str]]) -> str:
         claim, labels, output = self.claim, self.labels[0], self.decodings[0].output
-        if claim.question.about_scores:
+        if claim.about_scores:
             return all_of([any_of(labels.values()), any_of(self.decodings[0].bad_scores)])
         if len(self.decodings) == 2:
             alike = any_of(all_of([c, self.labels[-1][label]]) for label, c in labels.items())
             return all_of([alike, _differ(output, self.decodings[1].output)])
-        if claim.question.about_pairs:
-            wrong = dict.fromkeys(labels, "true")
-            for label, letter in enumerate(claim.model.alphabet):
-                if letter in expected:
-                    wrong[label] = _differ(output, [{name: "true"} for name in expected[letter]])
-        else:
-            accepted = any_of(c for step in output for name, c in step.items() if claim.accepts((name,)))
-            wrong = {0: accepted, 1: negate(accepted)}
+        proposed = {
+            i: expected[letter] for i, letter in enumerate(claim.model.alphabet) if letter in expected
+        }
+        allowed = claim.allowed or Allowed.exactly(claim.model, claim.model.letters, proposed)
+        wrong = _not_allowed(self.script, allowed, output)
         return any_of(all_of([c, wrong[label]]) for label, c in labels.items())
 
     def _query(self, goal: str, *notes: str) -> Query:
@@ -223,7 +238,7 @@ class Unrolled:
             known.append(
                 "exp or GELU is only bounded here: unsat is a proof, but sat needs its word replayed"
             )
-        name = f"{claim.question.name}: is there a counterexample of {word.first} to {word.last} letters?"
+        name = f"Is there a counterexample of {word.first} to {word.last} letters?"
         lemmas = (lemma for forward in self.forwards for lemma in forward.ops.values.relaxed.lemmas)
         return Query(name, (*known, *notes), (*self.script.lines, *lemmas), goal)
 
@@ -285,7 +300,7 @@ class Unrolled:
         if (values := self.find(expected, seconds)) is not None:
             return values
         observations: set[Observation] = set()
-        if claim.question.about_pairs and not claim.model.has_ranges:
+        if claim.pairs_words and not claim.model.has_ranges:
             letters = enumerate(claim.model.alphabet)
             observations = {(i, (tuple(expected[letter]),)) for i, letter in letters if letter in expected}
         part = Unrolling(word.first, word.last, {letter: list(output) for letter, output in expected.items()})

@@ -76,6 +76,8 @@ class Run:
         self.values: dict[Any, Any] = {}
         self.is_fused = True
         """Whether each head and each norm is one of PyTorch's operations, with nothing rounded in between."""
+        self.has_bare_softmax = False
+        """Where every score is -inf, that gives NaN, while PyTorch's own heads give 0."""
 
     def size(self, size: Any) -> Any:
         """An integer, or an expression in the length."""
@@ -198,6 +200,7 @@ class Run:
                 isinstance(cell, Term) for x in args[:2] for cell in cells(x).entries.flat
             )
             self.is_fused &= is_residual or name in _WHOLE_STEPS
+            self.has_bare_softmax |= name in ("softmax", "exp")
         return _rounded(result, dtype)
 
     def symbolic(self, node: Any, name: str, args: Any, kwargs: Any) -> Any:
