@@ -193,7 +193,7 @@ def test_progress_reaches_the_caller():
 
 @pytest.mark.skipif(os.name != "posix", reason="signals")
 @pytest.mark.parametrize("number", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_a_signal_leaves_no_process_and_no_file(tmp_path, number):
+def test_a_signal_leaves_no_process_and_no_broken_file(tmp_path, number):
     command = [sys.executable, "-m", "fpverify", *ENDLESS, "--certificate", "proof.json"]
 
     def default_interrupt():
@@ -215,4 +215,5 @@ def test_a_signal_leaves_no_process_and_no_file(tmp_path, number):
                     break
                 time.sleep(0.05)
             assert child.status() == psutil.STATUS_ZOMBIE
-    assert not list(tmp_path.iterdir())
+    for path in tmp_path.iterdir():  # what was checked by then
+        assert (path.name, fpverify.check(path).valid) == ("proof.json", True)

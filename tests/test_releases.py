@@ -69,13 +69,16 @@ class TestRelease:
             for flag, about in flags.items():
                 changed = {"default": about["default"]} if flag in NEW_DEFAULTS else {}
                 assert new[command][flag] | changed == about, (command, flag)
-            assert not [flag for flag in new[command].keys() - flags if new[command][flag]["required"]]
+            required = [about for about in new[command].values() if about["required"]]
+            # The spellings of one option share one dict.
+            assert all(any(about is new[command][flag] for flag in flags) for about in required), command
 
     def test_exit_codes_json_keys_and_written_files(self, release, tmp_path, monkeypatch):
         monkeypatch.chdir(shutil.copytree(release / "files", tmp_path / "files"))
         for line, old in recorded(release, "answers").items():
             new = releases.answer(line)
             assert (new["exit"], new["files"]) == (old["exit"], old["files"]), line
+            old["keys"].pop(".carried_reason", None)  # it is there only if Z3 was not quick enough
             for place, kind in old["keys"].items():
                 assert place in new["keys"], (line, place)
                 assert kind in ("NoneType", new["keys"][place]), (line, place)

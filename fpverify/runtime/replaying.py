@@ -18,6 +18,7 @@ from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.driver import decoded
 from fpverify.trusted.model.words import Word, indices
 
 _DTYPES = ("float32", "bfloat16", "float16")
@@ -95,12 +96,14 @@ def _original(model: Model, origin: Origin | None) -> tuple[Original, bool]:
 
 
 def _output(original: Original, model: Model, word: Word, steps: int) -> list[int]:
-    inputs, output = [*model.opening, *indices(word, model.alphabet).tolist(), *model.closing], list[int]()
-    while inputs and len(output) < steps and not model.accept.intersection(output[-1:]):
-        logits = original.logits(np.array(inputs + output))
+    inputs = [*model.opening, *indices(word, model.alphabet).tolist(), *model.closing]
+
+    def next_token(output: Sequence[int]) -> int:
+        logits = original.logits(np.array([*inputs, *output]))
         is_lone = model.classifier and len(logits) == 1
-        output.append(int(logits[0] > 0 if is_lone else logits.argmax()))
-    return output
+        return int(logits[0] > 0 if is_lone else logits.argmax())
+
+    return list(decoded(model, steps if inputs else 0, next_token))
 
 
 def _stretched(words: Sequence[Word]) -> Iterator[tuple[Word, ...]]:

@@ -3,6 +3,7 @@
 Nothing is proved with this, so it sums in whatever order NumPy likes.
 """
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -14,11 +15,13 @@ from fpverify.trusted.arithmetic.formats import FLOAT32, Arithmetic
 from fpverify.trusted.arithmetic.operations import Numbers, Operations
 from fpverify.trusted.arithmetic.rounding import quiet
 from fpverify.trusted.model.decoder import Affine, Layer, Model
+from fpverify.trusted.model.driver import Attending, Given, decoded, through_layers
 from fpverify.trusted.model.features import EVERYTHING
 from fpverify.trusted.model.forward import Forward
 from fpverify.trusted.model.words import Word, indices
 
 _MOST_SCORES = 2**28
+_SCORES_AT_ONCE = 2**20
 _NOISE = 2.0**-40
 
 
@@ -74,7 +77,7 @@ def attention_weights(layer: Layer, scores: Array, asked: Array) -> Array:
     return np.where(visible.any(axis=1, keepdims=True), terms / terms.sum(axis=-1, keepdims=True), 0)
 
 
-class _Pass(Forward[_Doubles]):
+class _InFloat64(Forward[_Doubles]):
     def sinusoids(
         self, positions: Array, width: int, base: float, slowdowns: tuple[float, ...] = ()
     ) -> Array:
@@ -85,31 +88,35 @@ class _Pass(Forward[_Doubles]):
 
     def last_logits(self, tokens: Array) -> Array:
         positions = np.arange(len(tokens))
-        x = self.embed(tokens, positions)
-        for layer, parts in enumerate(self.weights.layers):
-            keys = self.keys(layer, x, positions).transpose(1, 2, 0)
-            values = self.values(layer, x).swapaxes(0, 1)
-            asked = np.arange(len(x) - 1 if layer == self.depth - 1 else 0, len(x))
-            size = len(parts.query.weight) // parts.heads
-            queries, results = self.queries(layer, x[asked], asked).swapaxes(0, 1), []
-            for rows in np.array_split(
-                np.arange(len(asked)), min(len(asked), 1 + len(asked) * len(x) // 2**20)
-            ):
-                end = asked[rows[-1]] + 1
-                scores = (
-                    queries[:, rows, :size]
-                    @ keys[:, :size, :end]
-                    * (1 if parts.scale is None else parts.scale)
-                )
-                scores += biases_by_head(parts, asked[rows], end)
-                results.append(attention_weights(parts, scores, asked[rows]) @ values[:, :end])
-            x = self.finish(layer, x[asked], np.concatenate(results, axis=1).swapaxes(0, 1))
-        return self.logits(x[-1])
+        return self.logits(through_layers(self, self.embed(tokens, positions), _Matrices(positions))[-1])
 
 
-def in_float64(model: Model) -> _Pass:
+class _Matrices(Attending[_InFloat64]):
+    """Attention as products of matrices. The last layer is needed at the last position alone."""
+
+    def __init__(self, positions: Array) -> None:
+        self.positions = positions
+
+    def heads(self, given: Given[_InFloat64]) -> tuple[Array, Array]:
+        parts, count = given.parts, len(given.x)
+        asked = np.arange(count - 1 if given.is_last else 0, count)
+        size, scale = len(parts.query.weight) // parts.heads, 1 if parts.scale is None else parts.scale
+        queries, keys = (
+            given.queries(asked).swapaxes(0, 1)[..., :size],
+            given.keys.transpose(1, 2, 0)[:, :size],
+        )
+        values, results = given.values.swapaxes(0, 1), []
+        blocks = min(len(asked), 1 + len(asked) * count // _SCORES_AT_ONCE)
+        for rows in np.array_split(np.arange(len(asked)), blocks):
+            end = asked[rows[-1]] + 1
+            scores = queries[:, rows] @ keys[..., :end] * scale + biases_by_head(parts, asked[rows], end)
+            results.append(attention_weights(parts, scores, asked[rows]) @ values[:, :end])
+        return given.x[asked], np.concatenate(results, axis=1).swapaxes(0, 1)
+
+
+def in_float64(model: Model) -> _InFloat64:
     EVERYTHING.require(model)
-    return _Pass(model, _Doubles(Arithmetic(FLOAT32)))
+    return _InFloat64(model, _Doubles(Arithmetic(FLOAT32)))
 
 
 def _is_clear(logits: Array) -> bool:
@@ -128,11 +135,11 @@ def output_in_float64(model: Model, word: Word, steps: int) -> tuple[tuple[int, 
     inner = sum(layer.heads for layer in model.layers[:-1])
     if steps * length * (inner * length + 16 * model.width) > _MOST_SCORES:
         raise LimitError("the word is too long to run in float64")
-    forward, output = in_float64(model), list[int]()
+    forward, logits = in_float64(model), []
     inputs = [*model.opening, *indices(word, model.alphabet), *model.closing]
-    clear = True
-    while inputs and len(output) < steps and not model.accept.intersection(output[-1:]):
-        logits = forward.last_logits(np.array(inputs + output))
-        output.append(int(logits.argmax()))
-        clear &= _is_clear(logits)
-    return tuple(output), clear
+
+    def next_token(output: Sequence[int]) -> int:
+        logits.append(forward.last_logits(np.array([*inputs, *output])))
+        return int(logits[-1].argmax())
+
+    return decoded(model, steps if inputs else 0, next_token), all(map(_is_clear, logits))

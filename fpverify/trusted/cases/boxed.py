@@ -15,8 +15,8 @@ from fpverify.trusted.arithmetic.rounding import quiet, round_weights
 from fpverify.trusted.cases.ratios import Ratios
 from fpverify.trusted.cases.walks import Items, Sums, Walk, require_finite
 from fpverify.trusted.kernel.boxes import BoxForward
-from fpverify.trusted.kernel.induction import embedded
 from fpverify.trusted.kernel.inputs import Inputs
+from fpverify.trusted.kernel.layers import embedded
 from fpverify.trusted.simulator.trunk import Simulator
 
 _PIECES_ACROSS, _MOST_HALVINGS = 40, 16

@@ -8,8 +8,8 @@ import numpy as np
 
 from fpverify.trusted.arithmetic.arrays import Array, RowIndex, distinct, pack, unpack
 from fpverify.trusted.cases.folds import EndFolds
-from fpverify.trusted.kernel.induction import Stream, embedded
 from fpverify.trusted.kernel.inputs import Inputs
+from fpverify.trusted.kernel.layers import Stream, embedded
 from fpverify.trusted.languages.automaton import NONE, Automaton
 from fpverify.trusted.languages.paths import Paths
 from fpverify.trusted.simulator.trunk import Simulator

@@ -13,7 +13,7 @@ from fpverify.errors import LimitError
 from fpverify.trusted.arithmetic.arrays import Array, distinct, pack
 from fpverify.trusted.arithmetic.sums import Partials
 from fpverify.trusted.cases.registers import Combine, registers
-from fpverify.trusted.kernel.induction import Stream
+from fpverify.trusted.kernel.layers import Stream
 from fpverify.trusted.languages.automaton import NONE, Automaton, Product, explore, split
 from fpverify.trusted.simulator.trunk import Simulator
 

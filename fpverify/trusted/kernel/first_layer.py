@@ -9,7 +9,7 @@ from fpverify.errors import LimitError
 from fpverify.trusted.arithmetic.arrays import Array, distinct, read_only
 from fpverify.trusted.kernel.domains import PointForward
 from fpverify.trusted.kernel.graphs import Prover
-from fpverify.trusted.kernel.induction import Stream, last_layer
+from fpverify.trusted.kernel.layers import OverEdges, Stream
 from fpverify.trusted.kernel.stretches import GENERATED, LETTER, SEPARATOR, START
 from fpverify.trusted.languages.automaton import NONE, Automaton
 from fpverify.trusted.languages.paths import Paths
@@ -56,7 +56,8 @@ def _results(model: Model, generated: tuple[int, ...], prover: Prover) -> Result
     tokens, roles = np.repeat(np.array(symbols), period, axis=0).T
     phases, forward = np.tile(np.arange(period), len(symbols)), PointForward(model)
     stream = Stream(base, np.maximum(base.next - 1, 0), forward.embed_by_phase(tokens, phases))
-    ends = last_layer(forward, 0, stream, prover)
+    method = OverEdges(forward, stream, prover, last=0)
+    ends = method.ends(method.run())
     paths, symbol = Paths(ends.automaton), ends.automaton.label[ends.state]
     first, group = distinct(symbol, distinct(ends.vectors)[1][ends.case])
     earliest, latest = np.full(len(first), np.inf), np.zeros(len(first))

@@ -1,6 +1,6 @@
 """From an automaton of words to one of the token sequences that a decoder reads, and back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from fpverify.trusted.kernel.lemmas import letter_tokens, names
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import NONE, Automaton, product, trim
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.driver import NO_TOKEN, ending, greedy
 from fpverify.trusted.model.words import indices
 
 
@@ -80,34 +81,32 @@ class Inputs:
 
 
 NextTokens = Callable[[Model, Automaton, list[int]], Iterator[tuple[int, Automaton]]]
-"""Given words and the tokens generated so far: each token that may be next (NONE after an empty input),
+"""Given words and the tokens generated so far: each token that may be next (NO_TOKEN after an empty input),
 with the words for which it may."""
 
 
 def outcomes(
-    claim: Claim, words: Automaton, steps: int, next_tokens: NextTokens
+    models: Sequence[Model], words: Automaton, steps: int, next_tokens: NextTokens
 ) -> Iterator[tuple[tuple[Output, ...], Automaton]]:
-    """Each combination of the models' outputs, with the words that may give it."""
-    stack: list[tuple[tuple[Output, ...], list[int], Automaton]] = [((), [], trim(words))]
-    while stack:
-        done, generated, words = stack.pop()
-        if len(done) == len(claim.models):
-            yield done, words
-        elif len(words):
-            model = claim.models[len(done)]
-            for token, some in next_tokens(model, words, generated):
-                output = [*generated, token]
-                if token == NONE or token in model.accept or len(output) == steps:
-                    stack.append(((*done, names(model, output)), [], some))
-                else:
-                    stack.append((done, output, some))
+    """Each combination of the models' outputs, with the words that may give it. `words` is trimmed."""
+    if not models:
+        yield (), words
+        return
+    model, *others = models
+
+    def choose(output: Sequence[int], some: Automaton) -> Iterator[tuple[int, Automaton]]:
+        return next_tokens(model, some, list(output)) if len(some) else iter(())
+
+    for output, some in greedy(ending(model, steps), words, choose):
+        for rest, fewer in outcomes(others, some, steps, next_tokens):
+            yield (names(model, output), *rest), fewer
 
 
 def empty_input(inputs: Inputs, words: Automaton) -> Iterator[tuple[int, Automaton]]:
     """The empty word, where nothing is put around it and it has a label."""
     label = words.label[words.starts]
     if not inputs.opening and not inputs.closing and (label >= 0).any():
-        yield NONE, Automaton.of([[NONE] * words.next.shape[1]], [label.max()])
+        yield NO_TOKEN, Automaton.of([[NONE] * words.next.shape[1]], [label.max()])
 
 
 def partitioned(

@@ -25,8 +25,9 @@ from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import NONE, Automaton, product
 from fpverify.trusted.languages.paths import Paths
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.driver import ending, greedy
 
-_MOST_OUTPUTS = 4096
+_MOST_OUTPUTS = 2**13
 
 
 def step_count(claim: Claim) -> int:
@@ -105,20 +106,15 @@ class Saturated:
         if not inputs:
             return {()}
         position = len(model.opening) + phase + len(model.closing) - 1
-        open_ends: list[tuple[int, ...]] = [
-            (token,) for token in following[False, inputs[-1], position % period]
-        ]
-        result = set()
-        for step in range(1, self.steps + 1):
-            result |= {output for output in open_ends if output[-1] in model.accept or step == self.steps}
-            open_ends = [
-                (*output, token)
-                for output in open_ends
-                if output not in result
-                for token in following[True, output[-1], (position + step) % period]
-            ]
-            if len(open_ends) > _MOST_OUTPUTS:
-                raise LimitError("the bounds leave too many outputs open")
+
+        def choose(output: Sequence[int], _: None) -> list[tuple[int, None]]:
+            last, step = output[-1] if output else inputs[-1], len(output)
+            return [(token, None) for token in following[step > 0, last, (position + step) % period]]
+
+        found = greedy(ending(model, self.steps), None, choose)
+        result = [output for output, _ in itertools.islice(found, _MOST_OUTPUTS + 1)]
+        if len(result) > _MOST_OUTPUTS:
+            raise LimitError("the bounds leave too many outputs open")
         if not result:
             raise EvidenceError("the bounds allow no output at all, so they prove nothing")
         return {names(model, output) for output in result}

@@ -18,6 +18,7 @@ from fpverify.trusted.arithmetic.arrays import Array, distinct, flat
 from fpverify.trusted.arithmetic.bounds import NOTHING, greater, hull, hull_by, is_finite, join, point, within
 from fpverify.trusted.kernel.attention import Terms, Totals, attend
 from fpverify.trusted.kernel.boxes import BoxForward
+from fpverify.trusted.model.driver import Attending, Given, through_layers
 
 
 class Cell(NamedTuple):
@@ -32,6 +33,7 @@ class Cell(NamedTuple):
 START, LETTER, SEPARATOR, GENERATED = range(4)
 
 _MOST_PRODUCTS = 2**26
+_BOXES_AT_ONCE = 2**20
 
 
 class HeadBounds(NamedTuple):
@@ -79,7 +81,7 @@ class Stretches:
             tokens += [(token, GENERATED) for token in self.generated]
         return [Cell(stretch, (begin + i) % model.period, *token) for i in range(phases) for token in tokens]
 
-    def _gives_output(self, cell: Cell) -> bool:
+    def gives_output(self, cell: Cell) -> bool:
         closed = cell.role >= SEPARATOR or not self.forward.model.closing
         return closed and self.begins[cell.stretch] >= self.first_output
 
@@ -91,47 +93,65 @@ class Stretches:
         In the last two layers, each box of head results is halved `splits` times.
         """
         forward, cells = self.forward, np.array(self.cells)
-        gives_output = np.array([self._gives_output(cell) for cell in self.cells])
-        x, layers, finite = forward.embed_by_phase(cells[:, 2], cells[:, 1]), [], every_score
-        silent_from = 0 if exact is None else len(self.begins)
-        if exact is not None:
-            x, cells, gives_output = point(exact[0]), cells[exact[1]], gives_output[exact[1]]
-        for layer in range(exact is not None, forward.depth):
-            asked = np.flatnonzero(gives_output | (layer < forward.depth - 1) | every_score)
-            if len(asked) * x.size > _MOST_PRODUCTS:
-                raise LimitError("there are too many boxes to bound each against each")
-            keys, values, queries = (
-                forward.keys(layer, x),
-                forward.values(layer, x),
-                forward.queries(layer, x),
-            )
-            at_once, found = max(1, 2**20 // values.size), []
-            some, item = distinct(keys, values)  # all of one token's are equal in the first layer
-            for rows in (asked[i : i + at_once] for i in range(0, len(asked), at_once)):
-                counted = _Counted(self, cells, item, rows)
-                found.append(self._attend(layer, counted, queries[rows], keys[some], values[some]))
-                if every_score:
-                    scores = forward.scores(layer, queries[rows], keys[some, None])
-                    finite &= bool(is_finite(counted.by_stretch(scores)).all())
-            heads = HeadBounds(*map(np.concatenate, zip(*found)))
-            layers.append(HeadBounds(*(part[gives_output[asked]] for part in heads)))
-            speaking = gives_output[asked] & ~flat(within(heads.result, point(0.0))).all(axis=1)
-            silent_from = max(silent_from, int(cells[asked[speaking], 0].max(initial=-1)) + 1)
-            results, rows = forward.pieces(heads.result, splits if layer >= forward.depth - 2 else 0)
-            cells, gives_output = cells[asked[rows]], gives_output[asked[rows]]
-            x = forward.finish(layer, x[asked[rows]], results)
-        outputs = [Cell(*cell) for cell in cells[gives_output].tolist()]
-        return Survey(outputs, forward.possible_tokens(x[gives_output]), layers, finite, silent_from)
+        method = _OverCells(self, every_score, splits)
+        if exact is None:
+            x = through_layers(forward, forward.embed_by_phase(cells[:, 2], cells[:, 1]), method)
+        else:
+            method.keep(exact[1])
+            method.silent_from = len(self.begins)
+            x = through_layers(forward, point(exact[0]), method, first=1)
+        outputs = [Cell(*cell) for cell in method.cells[method.gives_output].tolist()]
+        possible = forward.possible_tokens(x[method.gives_output])
+        return Survey(outputs, possible, method.layers, method.scores_are_finite, method.silent_from)
 
-    def _attend(
+
+class _OverCells(Attending[BoxForward]):
+    """`cells` and `gives_output` are by vector. The other attributes become those of the `Survey`."""
+
+    def __init__(self, stretches: Stretches, every_score: bool, splits: int) -> None:
+        self._stretches, self._every_score, self._splits = stretches, every_score, splits
+        self.cells = np.array(stretches.cells)
+        self.gives_output = np.array([stretches.gives_output(cell) for cell in stretches.cells])
+        self.layers: list[HeadBounds] = []
+        self.scores_are_finite, self.silent_from = every_score, 0
+
+    def keep(self, rows: Array) -> None:
+        self.cells, self.gives_output = self.cells[rows], self.gives_output[rows]
+
+    def heads(self, given: Given[BoxForward]) -> tuple[Array, Array]:
+        forward = given.forward
+        asked = np.flatnonzero(self.gives_output | (not given.is_last) | self._every_score)
+        if len(asked) * given.x.size > _MOST_PRODUCTS:
+            raise LimitError("there are too many boxes to bound each against each")
+        some, item = distinct(given.keys, given.values)  # all of one token's are equal in the first layer
+        queries, keys, values = given.queries(), given.keys[some], given.values[some]
+        at_once, found = max(1, _BOXES_AT_ONCE // given.values.size), []
+        for rows in (asked[i : i + at_once] for i in range(0, len(asked), at_once)):
+            counted = _Counted(self._stretches, self.cells, item, rows)
+            found.append(self._bounds(given.layer, counted, queries[rows], keys, values))
+            if self._every_score:
+                scores = forward.scores(given.layer, queries[rows], keys[:, None])
+                self.scores_are_finite &= bool(is_finite(counted.by_stretch(scores)).all())
+        heads = HeadBounds(*map(np.concatenate, zip(*found)))
+        self.keep(asked)
+
+        self.layers.append(HeadBounds(*(part[self.gives_output] for part in heads)))
+        speaking = self.gives_output & ~flat(within(heads.result, point(0.0))).all(axis=1)
+        self.silent_from = max(self.silent_from, int(self.cells[speaking, 0].max(initial=-1)) + 1)
+        results, rows = forward.pieces(heads.result, self._splits if given.layer >= forward.depth - 2 else 0)
+        self.keep(rows)
+        return given.x[asked[rows]], results
+
+    def _bounds(
         self, layer: int, counted: "_Counted", queries: Array, keys: Array, values: Array
     ) -> HeadBounds:
-        heads = attend(self.forward, layer, counted, queries, keys, values, _MOST_PRODUCTS * 2**8)
+        forward = self._stretches.forward
+        heads = attend(forward, layer, counted, queries, keys, values, _MOST_PRODUCTS * 2**8)
         seen_values = hull(
             counted.by_stretch(np.broadcast_to(values[:, None], (len(values), *heads.result.shape)))
         )
-        count = np.array([*self.begins[1:], np.inf], float)[counted.own, None, None]
-        result = self.forward.of(layer).as_average(heads.result, seen_values, heads.denominator, count)
+        count = np.array([*self._stretches.begins[1:], np.inf], float)[counted.own, None, None]
+        result = forward.of(layer).as_average(heads.result, seen_values, heads.denominator, count)
         return HeadBounds(seen_values, heads.denominator, result)
 
 

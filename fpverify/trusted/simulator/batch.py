@@ -1,15 +1,16 @@
 """Many token sequences side by side, with their keys and values kept so that they can be continued."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.model.driver import NO_TOKEN, Attending, Given, greedy, through_layers
 from fpverify.trusted.simulator.trunk import Own, Simulator, Trunk
 
-NO_TOKEN = -1
-"""Pads an output that ended early."""
+_NUMBERS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -55,27 +56,22 @@ class Batch:
         """Continue each row with its row of `tokens`."""
         if not tokens.shape[1]:
             return self
-        forward, length = self.forward, self.length + tokens.shape[1]
-        positions = self.cut + np.arange(self.length, length)[:, None]
-        x = forward.embed(tokens.T, positions)
-        keys, values = [], []
-        for layer in range(forward.depth):
-            keys.append(np.concatenate([*self.keys[layer : layer + 1], forward.keys(layer, x, positions)]))
-            values.append(np.concatenate([*self.values[layer : layer + 1], forward.values(layer, x)]))
-            if layer < forward.depth - 1:
-                x = self._layer(layer, x, keys[-1], values[-1])
-        return replace(self, length=length, keys=tuple(keys), values=tuple(values), last=x[-1])
+        length = self.length + tokens.shape[1]
+        method = _Extending(self, self.cut + np.arange(self.length, length)[:, None])
+        x = through_layers(self.forward, self.forward.embed(tokens.T, method.positions), method)
+        return replace(self, length=length, keys=tuple(method.keys), values=tuple(method.values), last=x[-1])
 
-    def _layer(self, layer: int, x: Array, keys: Array, values: Array) -> Array:
-        """Apply a layer to the last len(x) positions."""
-        forward, (count, rows) = self.forward, x.shape[:2]
-        queries = forward.queries(layer, x, self.cut + np.arange(len(keys) - count, len(keys))[:, None])
+    def heads(self, given: Given[Simulator], keys: Array, values: Array) -> Array:
+        """The results at the given vectors, which are the last of the positions that have these keys and values."""
+        layer, queries, (count, rows) = given.layer, given.queries(), given.x.shape[:2]
         result = np.zeros((count, rows, *values.shape[2:]))
         room = max(
-            1, 2**20 // (max(len(keys), 1) * max(math.prod(keys.shape[2:]), math.prod(values.shape[2:])))
+            1,
+            _NUMBERS_AT_ONCE
+            // (max(len(keys), 1) * max(math.prod(keys.shape[2:]), math.prod(values.shape[2:]))),
         )
         rows_at_once = min(rows, room)
-        parts = forward.model.layers[layer]
+        parts = given.parts
         # A trunk masks for itself.
         is_masked = self.trunk is None and (parts.strict or parts.window is not None)
         for i in range(0, count, step := 1 if is_masked else max(1, room // rows_at_once)):
@@ -88,7 +84,7 @@ class Batch:
                 block = (slice(i, i + step), slice(r, r + rows_at_once))
                 k, v = (part[first[0] : end[-1], None, block[1]] for part in (keys, values))
                 result[block] = self._attend(layer, queries[block], self.cut[block[1]], Own(k, v, visible))
-        return forward.finish(layer, x, result)
+        return result
 
     def _attend(self, layer: int, queries: Array, cut: Array, own: Own) -> Array:
         if self.trunk is None:
@@ -105,30 +101,73 @@ class Batch:
         """For each row's next token."""
         if self.last is None:
             raise ValueError("an empty input has no logits")
-        x, layer = self.last, self.forward.depth - 1
-        if self.keys:
-            x = self._layer(layer, x[None], self.keys[-1], self.values[-1])[0]
-        elif self.trunk is not None and self.trunk.memories:
-            memory = self.trunk.memories[-1]
-            keys, values = (np.empty((0, len(x), *part.shape[1:])) for part in (memory.keys, memory.values))
-            x = self._layer(layer, x[None], keys, values)[0]
-        return self.forward.logits(x)
+        last_layer = max(self.forward.depth - 1, 0)
+        return self.forward.logits(
+            through_layers(self.forward, self.last[None], _Ending(self), last_layer)[0]
+        )
 
     def generate(self, steps: int | Array) -> tuple[Array, Array]:
-        """Close each word and decode greedily: tokens by row and step, and the first step's logits."""
+        """Close each word and decode greedily: tokens by row and step, and the first step's logits.
+
+        All rows take each step together, so a token here is a column with an entry for each.
+        """
         model = self.forward.model
-        batch, rows = self.append(model.closing), np.arange(len(self))
-        budget = np.broadcast_to(steps, len(self))
-        if batch.last is None or not budget.any():
+        closed, budget = self.append(model.closing), np.broadcast_to(steps, len(self))
+        if closed.last is None or not budget.any():
             return np.empty((len(self), 0), np.intp), np.zeros((len(self), len(model.outputs)))
-        columns: list[Array] = []
-        logits = first_logits = batch.logits()
-        while True:
-            tokens = logits.argmax(axis=1)
-            columns.append(np.full(len(self), NO_TOKEN))
-            columns[-1][rows] = np.where(budget[rows] > 0, tokens, NO_TOKEN)
-            going = np.flatnonzero(~np.isin(tokens, list(model.accept)) & (budget[rows] > len(columns)))
-            if not len(going):
-                return np.stack(columns, axis=1), first_logits
-            batch, rows = batch.take(going).extend(tokens[going, None]), rows[going]
-            logits = batch.logits()
+        first_logits = closed.logits()
+
+        def is_going(columns: Sequence[Array]) -> Array:
+            has_accepted = np.isin(columns[-1], [*model.accept, NO_TOKEN]) if columns else False
+            return np.asarray((budget > len(columns)) & ~np.asarray(has_accepted))
+
+        def choose(columns: Sequence[Array], state: _Rows) -> Iterator[tuple[Array, _Rows]]:
+            (batch, rows), logits, going = state, first_logits, is_going(columns)
+            if columns:
+                kept = np.flatnonzero(going[rows])
+                batch, rows = batch.take(kept).extend(columns[-1][rows[kept], None]), rows[kept]
+                logits = batch.logits()
+            column = np.full(len(self), NO_TOKEN)
+            column[rows] = logits.argmax(axis=1)
+            yield np.where(going, column, NO_TOKEN), (batch, rows)
+
+        ((columns, _),) = greedy(
+            lambda some: not is_going(some).any(), (closed, np.arange(len(self))), choose
+        )
+        return np.stack(columns, axis=1), first_logits
+
+
+_Rows = tuple[Batch, Array]
+"""A batch, and the number that each of its rows had at first."""
+
+
+class _Extending(Attending[Simulator]):
+    """More positions for a batch. They need the last layer's keys and values, but not its results."""
+
+    positions: Array
+
+    def __init__(self, batch: Batch, positions: Array) -> None:
+        self.batch, self.positions = batch, positions
+        self.keys: list[Array] = []
+        self.values: list[Array] = []
+
+    def heads(self, given: Given[Simulator]) -> tuple[Array, Array] | None:
+        earlier = slice(given.layer, given.layer + 1)
+        self.keys.append(np.concatenate([*self.batch.keys[earlier], given.keys]))
+        self.values.append(np.concatenate([*self.batch.values[earlier], given.values]))
+        return None if given.is_last else (given.x, self.batch.heads(given, self.keys[-1], self.values[-1]))
+
+
+class _Ending(Attending[Simulator]):
+    """The last layer, at each row's last position."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.positions = batch, batch.cut[None] + batch.length - 1
+
+    def heads(self, given: Given[Simulator]) -> tuple[Array, Array]:
+        batch = self.batch
+        if batch.keys or batch.trunk is None:
+            return given.x, batch.heads(given, batch.keys[-1], batch.values[-1])
+        memory = batch.trunk.memories[-1]
+        no_keys, no_values = (np.empty((0, len(batch), *x.shape[1:])) for x in (memory.keys, memory.values))
+        return given.x, batch.heads(given, no_keys, no_values)

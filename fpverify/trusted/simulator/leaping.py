@@ -9,6 +9,7 @@ since it then rescales by exactly 1.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from fpverify.trusted.arithmetic import sums
 from fpverify.trusted.arithmetic.arrays import Array, distinct
 from fpverify.trusted.arithmetic.rounding import Rounder
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.driver import Attending, Given, decoded, through_layers
 from fpverify.trusted.model.features import EVERY_SETTING, HARDWARE
 from fpverify.trusted.model.forward import Heads
 from fpverify.trusted.model.words import Word, indices, loops_of
@@ -123,32 +125,39 @@ def _one_pass(forward: Simulator, scores: list[Array], values: list[Array], time
     return state
 
 
+class _Leaping(Attending[Simulator]):
+    """One step. Each distinct pair of a token and its row of positions has one vector in `x`."""
+
+    sums: Heads
+
+    def __init__(self, forward: Simulator, pieces: list[Piece]) -> None:
+        period, sizes = forward.model.period, [len(piece.tokens) for piece in pieces]
+        tokens = np.concatenate([piece.tokens for piece in pieces])
+        positions = [piece.position % period + np.arange(len(piece.tokens)) for piece in pieces]
+        phases = np.concatenate(positions) % period
+        some, item = distinct(tokens, phases)
+        self.x = forward.embed_by_phase(tokens[some], phases[some])
+        self._items, self._times = np.split(item, np.cumsum(sizes)[:-1]), [piece.times for piece in pieces]
+
+    def heads(self, given: Given[Simulator]) -> tuple[Array, Array]:
+        forward, last = given.forward, self._items[-1][-1:]
+        scores = forward.scores(given.layer, given.queries(last), given.keys)
+        by_piece = [scores[item] for item in self._items], [given.values[item] for item in self._items]
+        self.sums = (_one_pass if forward.online else _two_passes)(forward, *by_piece, self._times)
+        return given.x[last], forward.normalise(self.sums.numerator, self.sums.denominator)[None]
+
+
 def leap(forward: Simulator, word: Word, steps: int) -> Leap:
     """Generate from a word that is not empty, where `applies` holds."""
-    model, tokens, logits, found = forward.model, list[int](), [], []
-    while len(tokens) < steps and not model.accept.intersection(tokens[-1:]):
-        pieces = _pieces(model, word, [*model.closing, *tokens])
-        scores, values, last = [], [], pieces[-1]
-        x = forward.embed_by_phase(
-            last.tokens[-1:], np.array([(last.position + len(last.tokens) - 1) % model.period])
-        )
-        for piece in pieces:
-            phases = (piece.position % model.period + np.arange(len(piece.tokens))) % model.period
-            some, item = distinct(piece.tokens, phases)
-            vectors = forward.embed_by_phase(piece.tokens[some], phases[some])
-            scores.append(forward.scores(0, forward.queries(0, x), forward.keys(0, vectors))[item])
-            values.append(forward.values(0, vectors)[item])
-        heads = (_one_pass if forward.online else _two_passes)(
-            forward, scores, values, [p.times for p in pieces]
-        )
-        logits.append(
-            forward.logits(forward.finish(0, x, forward.normalise(heads.numerator, heads.denominator)[None]))[
-                0
-            ]
-        )
-        tokens.append(int(logits[-1].argmax()))
-        found.append(heads)
-    return Leap(tuple(tokens), np.array(logits), found)
+    model, logits, found = forward.model, [], []
+
+    def next_token(output: Sequence[int]) -> int:
+        method = _Leaping(forward, _pieces(model, word, [*model.closing, *output]))
+        logits.append(forward.logits(through_layers(forward, method.x, method))[0])
+        found.append(method.sums)
+        return int(logits[-1].argmax())
+
+    return Leap(decoded(model, steps, next_token), np.array(logits), found)
 
 
 def settled(

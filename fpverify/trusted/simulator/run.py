@@ -10,6 +10,7 @@ from fpverify import limits
 from fpverify.errors import LimitError
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.model.decoder import Model
+from fpverify.trusted.model.driver import decoded
 from fpverify.trusted.model.words import Word, indices, loops_of
 from fpverify.trusted.simulator import leaping
 from fpverify.trusted.simulator.batch import Batch
@@ -78,25 +79,27 @@ def decode(
 
     Each pass guesses that the output goes on repeating, and keeps the tokens up to the first wrong guess.
     """
-    model = forward.model
-    tokens: list[int] = []
-    logits = [np.empty((0, len(model.outputs)))]
-    trunk, known = None, len(inputs)
+    logits: list[Array] = []
+    """For each step that is settled, which may be more than have been taken."""
+    trunk: Trunk | None = None
 
-    def evaluate(continuation: list[int]) -> Trunk:
+    def evaluate(continuation: Sequence[int]) -> Trunk:
         return Trunk(forward, np.concatenate([inputs, np.array(continuation, np.intp)]), loops, stepwise)
 
-    while known and len(tokens) < steps and not model.accept.intersection(tokens[-1:]):
-        guess = _continuation(tokens, min(3 * len(tokens), steps - len(tokens) - 1))
-        trunk = evaluate(tokens + guess)
-        rows = Batch.along(trunk, np.arange(known + len(tokens), trunk.length + 1)).logits()
-        chosen = rows.argmax(axis=1).tolist()
-        kept = 1 + next((i for i, token in enumerate(guess) if token != chosen[i]), len(guess))
-        tokens += chosen[:kept]
-        logits.append(rows[:kept])
-    if trunk and trunk.length != known + len(tokens) - 1:
+    def next_token(output: Sequence[int]) -> int:
+        nonlocal trunk
+        if len(logits) == len(output):
+            guess = _continuation(list(output), min(3 * len(output), steps - len(output) - 1))
+            trunk = evaluate([*output, *guess])
+            rows = Batch.along(trunk, np.arange(len(inputs) + len(output), trunk.length + 1)).logits()
+            wrong = np.flatnonzero(rows[:-1].argmax(axis=1) != guess)
+            logits.extend(rows[: 1 + wrong.min(initial=len(guess))])
+        return int(logits[len(output)].argmax())
+
+    tokens = decoded(forward.model, steps if len(inputs) else 0, next_token)
+    if trunk and trunk.length != len(inputs) + len(tokens) - 1:
         trunk = evaluate(tokens[:-1])
-    return tuple(tokens), np.concatenate(logits), trunk
+    return tokens, np.reshape(logits, (len(tokens), len(forward.model.outputs))), trunk
 
 
 def _continuation(tokens: list[int], count: int) -> list[int]:

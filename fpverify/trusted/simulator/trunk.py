@@ -14,6 +14,7 @@ from fpverify.trusted.arithmetic.arrays import Array, distinct
 from fpverify.trusted.arithmetic.operations import Numbers
 from fpverify.trusted.arithmetic.tables import AffineTable, has_table
 from fpverify.trusted.model.decoder import Affine, Model
+from fpverify.trusted.model.driver import Attending, Given, through_layers
 from fpverify.trusted.model.features import EVERYTHING
 from fpverify.trusted.model.forward import Forward, Heads
 from fpverify.trusted.simulator.prefix import Prefixes
@@ -93,15 +94,10 @@ class Memory:
     In a model that tells positions apart, each position has an item of its own, so an item's number is its position.
     """
 
-    def __init__(self, forward: Simulator, layer: int, vectors: Array, prefixes: Prefixes) -> None:
-        self.forward, self.layer, self.vectors, self.prefixes = forward.of(layer), layer, vectors, prefixes
-        self.parts = forward.model.layers[layer]
-        self._positions = np.arange(len(vectors)) if forward.model.tells_positions_apart else None
-        self.keys, self.values = forward.keys(layer, vectors, self._positions), forward.values(layer, vectors)
-
-    def queries(self, items: Array | slice = slice(None)) -> Array:
-        positions = None if self._positions is None else self._positions[items]
-        return self.forward.queries(self.layer, self.vectors[items], positions)
+    def __init__(self, given: Given[Simulator], prefixes: Prefixes) -> None:
+        self.forward, self.layer, self.parts = given.forward.of(given.layer), given.layer, given.parts
+        self.vectors, self.prefixes = given.x, prefixes
+        self.queries, self.keys, self.values = given.queries, given.keys, given.values
 
     def scores(self, queries: Array, cut: Array) -> Array:
         """By item and query, for the items that come before the last cut."""
@@ -219,7 +215,7 @@ class Memory:
         return result
 
 
-class Trunk:
+class Trunk(Attending[Simulator]):
     """`loops` are lengths of blocks that may repeat, beyond the short ones that are always looked for.
 
     With `stepwise`, every addition is made one by one unless a layer has too many; `leapt` tells
@@ -231,35 +227,42 @@ class Trunk:
     ) -> None:
         self.forward, self.length, self.leapt = forward, len(tokens), not stepwise
         self.memories: list[Memory] = []
-        model = forward.model
-        periods = [int(np.lcm(p, m)) for p in (*range(1, 7), *loops) for m in (1, model.period)]
-        positions = np.arange(len(tokens))
-        apart = positions * model.tells_positions_apart
-        first, items = distinct(tokens, positions % model.period, apart)
-        vectors = forward.embed(tokens[first], first)
-        for layer in range(forward.depth):
-            inner = layer < forward.depth - 1
-            prefixes = Prefixes(forward.inner.arithmetic, items, periods)
-            memory = Memory(forward, layer, vectors, prefixes)
-            heads = self._everywhere(memory) if inner else None
-            lanes = len(distinct(items, heads[0])[0]) if heads else 1
-            if (
-                stepwise
-                and not forward.online
-                and max(lanes * memory.values[0].size, _LEAST_STEP) * len(tokens) <= _PLAIN_ADDITIONS
-            ):
-                memory = Memory(forward, layer, vectors, Prefixes(forward.inner.arithmetic, items, ()))
-                heads = self._everywhere(memory) if inner else None
+        model, positions = forward.model, np.arange(len(tokens))
+        self._stepwise = stepwise
+        self._periods = [int(np.lcm(p, m)) for p in (*range(1, 7), *loops) for m in (1, model.period)]
+        self.positions = positions if model.tells_positions_apart else None
+        self._apart = positions * model.tells_positions_apart
+        """Positions that differ in this never share an item."""
+        self._first, self._items = distinct(tokens, positions % model.period, self._apart)
+        """Where each item first stands, and the item at each position."""
+        self._vectors = through_layers(forward, forward.embed(tokens[self._first], self._first), self)
+
+    def heads(self, given: Given[Simulator]) -> tuple[Array, Array] | None:
+        """The last layer is only remembered. A `Batch` applies it where it is needed."""
+        forward, items = self.forward, self._items
+
+        def summed(periods: Sequence[int]) -> tuple[Memory, tuple[Array, Array] | None]:
+            memory = Memory(given, Prefixes(forward.inner.arithmetic, items, periods))
+            return memory, None if given.is_last else self._everywhere(memory)
+
+        memory, found = summed(self._periods)
+        if not forward.online:
+            lanes = len(distinct(items, found[0])[0]) if found else 1
+            additions = max(lanes * memory.values[0].size, _LEAST_STEP) * self.length
+            if self._stepwise and additions <= _PLAIN_ADDITIONS:
+                memory, found = summed(())
             else:
-                self.leapt |= not forward.online
-            self.memories.append(memory)
-            if heads:
-                results = heads[1]
-                first, pair = distinct(items, results)
-                vectors = forward.finish(layer, vectors[items[first]], results[first])
-                first, number = distinct(vectors, apart[first])
-                vectors, items = vectors[first], number[pair]
-        self._vectors, self._items = vectors, items
+                self.leapt = True
+        self.memories.append(memory)
+        if found is None:
+            return None
+        self._first, self._items = distinct(items, found[1])
+        return given.x[items[self._first]], found[1][self._first]
+
+    def regrouped(self, x: Array) -> Array:
+        some, number = distinct(x, self._apart[self._first])
+        self._items = number[self._items]
+        return np.asarray(x[some])
 
     def _everywhere(self, memory: Memory) -> tuple[Array, Array]:
         """The denominators and results at each position. While most vectors are new, there is no work to share."""

@@ -1,7 +1,7 @@
 """The forward pass as one FPSort formula, over a word whose letters and length are symbolic."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fpverify.trusted.kernel.lemmas import (
     letter_tokens,
 )
 from fpverify.trusted.languages.automaton import Automaton
+from fpverify.trusted.model.driver import Attending, Given, greedy, through_layers
 from fpverify.trusted.model.forward import Forward
 from fpverify.trusted.model.words import budget
 from fpverify.trusted.smt import text
@@ -84,8 +85,13 @@ class SymbolicWord:
         return letters[: self.first + length]
 
 
-class Decoding:
-    """A model's output on a symbolic word. With `watch`, also whether any score fails to be finite."""
+class Decoding(Attending[Forward[Terms]]):
+    """A model's output on a symbolic word. With `watch`, also whether any score fails to be finite.
+
+    A token here is a condition for each token of the model. The state is the condition that the output goes on.
+    """
+
+    positions: Array
 
     def __init__(
         self, forward: Forward[Terms], alphabet: tuple[str, ...], word: SymbolicWord, steps: int, watch: bool
@@ -94,16 +100,20 @@ class Decoding:
         self.tokens = letter_tokens(forward.model, alphabet)
         self.output: Generated = []
         self.bad_scores: list[str] = []
-        model, script = forward.model, word.script
-        tail: list[dict[int, str]] = [{token: "true"} for token in model.closing]
-        going = "true" if model.opening or model.closing else word.longer_than(0)
-        for _ in range(steps if model.opening or model.closing or word.last else 0):
-            winner = dict(enumerate(forward.ops.argmax(self._logits(tail, going))))
-            self.output.append({model.outputs[token]: all_of([going, c]) for token, c in winner.items()})
-            going = script.define(
-                "Bool", all_of([going, *(negate(winner[t]) for t in sorted(model.accept))]), "going"
-            )
-            tail.append(winner)
+        is_framed = bool(forward.model.opening or forward.model.closing)
+        steps = steps if is_framed or word.last else 0
+        going = "true" if is_framed else word.longer_than(0)
+        list(greedy(lambda output: len(output) == steps, going, self._step))
+
+    def _step(self, output: Sequence[dict[int, str]], going: str) -> Iterator[tuple[dict[int, str], str]]:
+        forward, model = self.forward, self.forward.model
+        x = self._embed([*({token: "true"} for token in model.closing), *output])
+        self.positions, self._going = np.arange(len(x)), going
+        x = through_layers(forward, x, self) if forward.depth else self._at_end(x)
+        winner = dict(enumerate(forward.ops.argmax(forward.logits(x))))
+        self.output.append({model.outputs[token]: all_of([going, c]) for token, c in winner.items()})
+        goes_on = all_of([going, *(negate(winner[token]) for token in sorted(model.accept))])
+        yield winner, self.word.script.define("Bool", goes_on, "going")
 
     def _embed(self, tail: Sequence[Mapping[int, str]]) -> Array:
         """Position i holds a letter if the word is longer than i, else a token of the tail, else anything."""
@@ -123,42 +133,32 @@ class Decoding:
             rows.append(forward.ops.choose(choice, [forward.weights.embedding[token] for token in ways]))
         return forward.place(np.stack(rows), np.arange(len(rows)))
 
-    def _logits(self, tail: Sequence[Mapping[int, str]], going: str) -> Array:
-        forward, word, x = self.forward, self.word, self._embed(tail)
-        extra = len(x) - word.last
-        present = np.array([word.longer_than(i - extra) for i in range(len(x))], object)
-        always, positions = np.full(len(x), "true", object), np.arange(len(x))
+    def _at_end(self, vectors: Array) -> Array:
+        """From vectors by position, the one at which the input ends."""
+        lengths, extra = self.word.length, len(vectors) - self.word.last
+        return self.forward.ops.choose(
+            tuple(lengths.values()), [vectors[max(n + extra - 1, 0)] for n in lengths]
+        )
 
-        def at_end(vectors: Array) -> Array:
-            return forward.ops.choose(
-                tuple(word.length.values()), [vectors[max(n + extra - 1, 0)] for n in word.length]
-            )
-
-        for layer in range(forward.depth):
-            queries, keys = forward.queries(layer, x, positions), forward.keys(layer, x, positions)
-            values = forward.values(layer, x)
-            parts = forward.model.layers[layer]
-            for i, (first, end) in enumerate(zip(*parts.seen(positions + 1))):
-                if self.watch and end > 0:
-                    scores = forward.scores(layer, queries[i], keys[first:end]).ravel()
-                    finite = all_of(forward.ops.is_finite(score) for score in scores)
-                    self.bad_scores.append(all_of([going, present[i], negate(finite)]))
-            is_last = layer == forward.depth - 1
-            sees_all = not parts.strict and parts.window is None and not parts.has_distance_biases
-            if is_last and sees_all:
-                heads = forward.attend(layer, at_end(queries), keys, values, present).result
-                return forward.logits(forward.finish(layer, at_end(x), heads))
-            results = np.full(values.shape, forward.ops.constant(0))
-            for i, (first, end) in enumerate(zip(*parts.seen(positions + 1))):
-                if end > 0 and (not is_last or i + 1 - extra >= word.first):
-                    seen = slice(first, end)
-                    results[i] = forward.attend(
-                        layer, queries[i], keys[seen], values[seen], always[seen]
-                    ).result
-            if is_last:
-                return forward.logits(forward.finish(layer, at_end(x), at_end(results)))
-            x = forward.finish(layer, x, results)
-        return forward.logits(at_end(x))
+    def heads(self, given: Given[Forward[Terms]]) -> tuple[Array, Array]:
+        forward, layer, parts, word = self.forward, given.layer, given.parts, self.word
+        extra = len(given.x) - word.last
+        present = np.array([word.longer_than(i - extra) for i in range(len(given.x))], object)
+        queries, keys, values = given.queries(), given.keys, given.values
+        ranges = enumerate(zip(*parts.seen(self.positions + 1)))
+        sights = {i: slice(first, end) for i, (first, end) in ranges if end > 0}
+        for i, seen in sights.items() if self.watch else ():
+            scores = forward.scores(layer, queries[i], keys[seen]).ravel()
+            finite = all_of(forward.ops.is_finite(score) for score in scores)
+            self.bad_scores.append(all_of([self._going, present[i], negate(finite)]))
+        if given.is_last and not parts.strict and parts.window is None and not parts.has_distance_biases:
+            result = forward.attend(layer, self._at_end(queries), keys, values, present).result
+            return self._at_end(given.x), result
+        results, always = np.full(values.shape, forward.ops.constant(0)), np.full(len(keys), "true", object)
+        for i, seen in sights.items():
+            if not given.is_last or i + 1 - extra >= word.first:
+                results[i] = forward.attend(layer, queries[i], keys[seen], values[seen], always[seen]).result
+        return (self._at_end(given.x), self._at_end(results)) if given.is_last else (given.x, results)
 
 
 def _differ(a: Generated, b: Generated) -> str:
