@@ -11,7 +11,7 @@ from fpverify.errors import InputError, printable
 from fpverify.files import read_text
 
 if TYPE_CHECKING:
-    from fpverify.interface.suites.file import Task
+    from fpverify.interface.suites.file import SuiteClaim
 
 _CLAIM_TABLE = re.compile(r"^\s*\[\[\s*claims?\s*\]\]", re.MULTILINE)
 _OUR_VALUE = re.compile(
@@ -53,7 +53,7 @@ class SuiteFile(pytest.File):
 
 
 class ClaimItem(pytest.Item):
-    def __init__(self, *, task: "Task", **arguments: Any) -> None:
+    def __init__(self, *, task: "SuiteClaim", **arguments: Any) -> None:
         super().__init__(**arguments)
         self.task = task
 

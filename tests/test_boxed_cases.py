@@ -27,7 +27,7 @@ from fpverify.trusted.arithmetic.rounding import all_values
 from fpverify.trusted.cases.boxed import _Rest, first_layer_boxes, settle
 from fpverify.trusted.cases.ratios import Ratios
 from fpverify.trusted.cases.rule import applies
-from fpverify.trusted.cases.walks import Items, Sums, Walk
+from fpverify.trusted.cases.walks import Items, LastSums, Walk
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Cases
 from fpverify.trusted.claims.questions import COLLAPSE, RECOGNIZES
@@ -181,7 +181,7 @@ def test_splitting_settles_exactly_what_every_point_does(seed):
     results = forward.normalise(forward.ops.add(numerators, product), np.ones(1))
     given = np.unique(forward.logits(forward.finish(1, vectors[:, None], results[:, None])).argmax(axis=-1))
     edge, numerator = np.zeros(len(vectors), np.intp), box(values[low], values[low + 5])[None]
-    sums = Sums(edge[:1], point(np.ones(1)), numerator, point(product), np.ones(1))
+    sums = LastSums(edge[:1], point(np.ones(1)), numerator, point(product), np.ones(1))
     no_ratios = Ratios(model.arithmetic, box(-np.ones_like(seen), np.ones_like(seen)), 1)
 
     def holds(tokens):

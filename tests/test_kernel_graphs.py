@@ -6,7 +6,7 @@ from helpers import example, model_of, random_model
 
 from fpverify.errors import EvidenceError
 from fpverify.search.elaborate.automata import Explorer
-from fpverify.search.elaborate.invariants import Stored
+from fpverify.search.elaborate.invariants import StoredProver
 from fpverify.search.engines.invariants import find_invariant
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import RECOGNIZES
@@ -177,14 +177,16 @@ def test_a_box_must_be_one_of_the_format(low, high):
         return sums
 
     with pytest.raises(EvidenceError, match="out of order or not in the format"):
-        by_invariant(claim, part, lying(Stored(part), "sums", lie))
+        by_invariant(claim, part, lying(StoredProver(part), "sums", lie))
 
 
 def test_boxes_of_integers_are_refused():
     claim = Claim(RECOGNIZES, model_of(example("contains-a")), regex=".*a.*")
     part, integers = find_invariant(claim, 0, None).part, [("low", "i8"), ("high", "i8"), ("nan", "?")]
     prover = lying(
-        Stored(part), "sums", lambda sums, _: sums._replace(values=np.zeros(sums.values.shape, integers))
+        StoredProver(part),
+        "sums",
+        lambda sums, _: sums._replace(values=np.zeros(sums.values.shape, integers)),
     )
     with pytest.raises(EvidenceError, match="not in the format"):
         by_invariant(claim, part, prover)

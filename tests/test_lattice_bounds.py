@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fpverify import Decoder
 from fpverify.errors import EvidenceError
-from fpverify.search.elaborate.lattice.guides import OnePass
+from fpverify.search.elaborate.lattice.guides import WithoutSplits
 from fpverify.search.elaborate.lattice.prover import LatticeProver
 from fpverify.search.elaborate.lattice.worst import margins_of
 from fpverify.search.explain.pytorch import TorchDecoder
@@ -126,7 +126,7 @@ def test_no_guide_gets_a_false_bound(seed):
     list((prover := prover_for(model)).inner_layers())
     for edge in prover.ends[-6:]:
         prover.horizon.settle(np.array([edge]), Erratic(prover, seed))
-    prover.horizon.settle(prover.ends, OnePass(lambda: prover._hints(prover.ends)))
+    prover.horizon.settle(prover.ends, WithoutSplits(lambda: prover._hints(prover.ends)))
     found = gaps(prover, model, on_simulator(model))
     assert len(found) and (found >= 0).all()
 
@@ -144,8 +144,10 @@ def test_a_layer_that_was_left_out_proves_nothing():
     with pytest.raises(EvidenceError, match="in order"):
         prover.horizon.next_layer()
     with pytest.raises(EvidenceError, match="where inputs end"):
-        prover.horizon.settle(np.array([0]), OnePass(lambda: hints))
-    bounds = [prover.horizon.settle(np.array([edge]), OnePass(lambda: hints))[0] for edge in prover.ends]
+        prover.horizon.settle(np.array([0]), WithoutSplits(lambda: hints))
+    bounds = [
+        prover.horizon.settle(np.array([edge]), WithoutSplits(lambda: hints))[0] for edge in prover.ends
+    ]
     assert set(prover.graph.length[prover.ends][np.isfinite(bounds)]) == {1, 2}
 
 

@@ -37,7 +37,7 @@ def _read(module: Any, dtypes: set[Any]) -> tuple[dict[str, Any], Leeway, dict[s
                 encoder.require_one_activation(inner, encoder.activation_of(inner.activation, name), name)
         trace = tracing.trace(module)
         terms.forget()
-        run = running.Run(trace, dtypes)
+        run = running.GraphRun(trace, dtypes)
         logits = run.logits()
         shape = logits.entries.shape
         is_by_position = logits.times == (-2,) or (logits.times == (-1,) and shape[-1] == 1)

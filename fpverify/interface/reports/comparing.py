@@ -23,7 +23,7 @@ class Witness(NamedTuple):
     output: Output
 
 
-class Comparison(NamedTuple):
+class SideBySide(NamedTuple):
     rows: list[tuple[str, list[str], bool]]
     """A stage, its value for each witness, and whether it is the first to differ."""
     parting: str
@@ -63,10 +63,10 @@ def _earliest(trunks: Sequence[Trunk]) -> str:
     return f"The layers' inputs agree on all {length:,} positions of the shorter. " * longer
 
 
-def compare(_: Channel, witnesses: Sequence[Witness]) -> Comparison:
+def compare(_: Channel, witnesses: Sequence[Witness]) -> SideBySide:
     outputs = [witness.output for witness in witnesses]
     if not all(outputs):
-        return Comparison([], "")
+        return SideBySide([], "")
     step = next((i for i, tokens in enumerate(zip(*outputs)) if len(set(tokens)) > 1), 0)
     runs = [simulate(simulator(witness.model), witness.word, step + 1) for witness in witnesses]
     trunks = [run.trunk for run in runs if run.trunk]
@@ -79,6 +79,6 @@ def compare(_: Channel, witnesses: Sequence[Witness]) -> Comparison:
         rows.append((name, [_numbers(some) for some in values], name == first))
     rows.append((f"token {step + 1}", [token_text(output[step]) for output in outputs], False))
     if len(witnesses) < 2 or first is None:
-        return Comparison(rows, "")
+        return SideBySide(rows, "")
     earliest = "" if any(run.skipped for run in runs) else _earliest(trunks)
-    return Comparison(rows, f"{earliest}At the last position, the first stage that differs is “{first}”.")
+    return SideBySide(rows, f"{earliest}At the last position, the first stage that differs is “{first}”.")

@@ -17,7 +17,7 @@ from fpverify.forms.restrictions import qualified
 from fpverify.forms.wording import output_text
 from fpverify.interface.pictures import charts, drawing, series
 from fpverify.interface.pictures.plots import horizon_title
-from fpverify.interface.reports.comparing import Comparison, Witness, compare
+from fpverify.interface.reports.comparing import SideBySide, Witness, compare
 from fpverify.runtime import jobs
 from fpverify.runtime.asking import ask
 from fpverify.runtime.supervisor import Limits, Progress, call
@@ -45,7 +45,7 @@ class Section:
     claim: Claim | None = None
     witnesses: list[tuple[str, str, str]] = field(default_factory=list)
     """The title, word and output of each."""
-    comparison: Comparison | None = None
+    comparison: SideBySide | None = None
     pictures: list[tuple[str, str]] = field(default_factory=list)
     """The description and the data URL of each."""
     notes: list[str] = field(default_factory=list)

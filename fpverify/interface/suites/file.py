@@ -23,7 +23,7 @@ from fpverify.trusted.arithmetic.formats import SETTINGS, for_other
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.questions import QUESTIONS, TARGETS
 from fpverify.trusted.model.decoder import Model
-from fpverify.trusted.model.schema import Settings
+from fpverify.trusted.model.schema import ArithmeticKeys
 from fpverify.trusted.model.words import parse_steps
 from fpverify.validation import Record, require_version, validate
 
@@ -38,7 +38,7 @@ class _Build(Record):
     construction: str = "auto"
 
 
-class Entry(Settings):
+class Entry(ArithmeticKeys):
     name: str = Field(min_length=1)
     model: str | None = None
     build: _Build | None = None
@@ -94,7 +94,7 @@ _OWN_KEYS["language"] -= {"dfa"}
 
 
 @dataclass(frozen=True)
-class Task:
+class SuiteClaim:
     """One claim of a suite. `source` is its model, or the order from which that will be built."""
 
     path: Path
@@ -128,7 +128,7 @@ class Task:
         return with_kernels(claim, entry.any_kernel)
 
 
-def _task(path: Path, raw: dict[str, Any]) -> Task:
+def _task(path: Path, raw: dict[str, Any]) -> SuiteClaim:
     keywords = {key: raw[key].lower() for key in ("question", "expect") if isinstance(raw.get(key), str)}
     entry = validate(Entry, raw | keywords)
     for key in sorted(entry.model_fields_set - _COMMON - _OWN_KEYS[entry.question]):
@@ -182,7 +182,7 @@ def _task(path: Path, raw: dict[str, Any]) -> Task:
     origins = [None] * isinstance(source, Order) + [origin_of(decoder) for decoder in decoders]
     if entry.question == "equivalent" and other is None:
         origins *= 2
-    task = Task(path, entry, source, other, dfa, allowed, tuple(origins))
+    task = SuiteClaim(path, entry, source, other, dfa, allowed, tuple(origins))
     require_engine(entry.engine)
     model = task.stand_in
     if entry.question != "run":
@@ -209,7 +209,7 @@ def _fault(path: Path, number: int, name: object, message: str) -> InputError:
     )
 
 
-def _require_words(path: Path, tasks: list[Task]) -> None:
+def _require_words(path: Path, tasks: list[SuiteClaim]) -> None:
     """The claims' automata are built under the most generous of their limits."""
     asked = [
         (n, task, task.source.language) for n, task in enumerate(tasks, 1) if isinstance(task.source, Order)
@@ -228,7 +228,7 @@ def _require_words(path: Path, tasks: list[Task]) -> None:
         raise _fault(path, number, task.entry.name, fault[1])
 
 
-def read_suite(path: Path) -> list[Task]:
+def read_suite(path: Path) -> list[SuiteClaim]:
     name, text = printable(str(path)), files.read_text(path)
     try:
         data = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -241,7 +241,7 @@ def read_suite(path: Path) -> list[Task]:
         raise InputError(
             f"{name}: {'' if isinstance(error, InputError) else 'not valid TOML: '}{printable(str(error))}"
         ) from None
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, SuiteClaim] = {}
     for number, raw in enumerate(claims, 1):
         try:
             task = _task(path, {key.replace("-", "_"): value for key, value in raw.items()})

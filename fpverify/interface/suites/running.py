@@ -18,7 +18,7 @@ from fpverify.forms.verdict import Verdict
 from fpverify.interface.api import simulate
 from fpverify.interface.building import Order
 from fpverify.interface.inputs import read_word
-from fpverify.interface.suites.file import Task, find_suites, read_suite
+from fpverify.interface.suites.file import SuiteClaim, find_suites, read_suite
 from fpverify.interface.suites.results import Outcome, Report
 from fpverify.limits import DEFAULT_CACHE
 from fpverify.runtime.asking import ask
@@ -45,7 +45,7 @@ def _mismatch(expected: Any, found: Any, place: str) -> str | None:
     return next(filter(None, (_mismatch(*pair) for pair in pairs)), None)
 
 
-def _surprise(task: Task, answer: str, result: dict[str, Any]) -> str | None:
+def _surprise(task: SuiteClaim, answer: str, result: dict[str, Any]) -> str | None:
     if answer != task.entry.expect:
         return f"expected {task.entry.expect}, but it is {answer}"
     return _mismatch(task.entry.shows, result, "shows")
@@ -54,7 +54,7 @@ def _surprise(task: Task, answer: str, result: dict[str, Any]) -> str | None:
 Saved = tuple[Claim, str, Evidence]
 
 
-def _path(task: Task, folder: Path) -> Path:
+def _path(task: SuiteClaim, folder: Path) -> Path:
     """Where the task's certificate is kept. The name is not trusted."""
     entry = task.entry
     about = entry.model_dump(exclude={"name", "expect", "shows", "timeout", "memory"}) | {"dfa": task.dfa}
@@ -62,14 +62,14 @@ def _path(task: Task, folder: Path) -> Path:
     return folder / f"{hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:32]}.json"
 
 
-def _load(task: Task, folder: Path | None) -> Saved | None:
+def _load(task: SuiteClaim, folder: Path | None) -> Saved | None:
     with contextlib.suppress(InputError, EvidenceError), files.unguarded():
         if folder is not None and task.entry.question != "run":
             return load_certificate(_path(task, folder))
     return None
 
 
-def _keep(task: Task, folder: Path | None, verdict: Verdict | None) -> None:
+def _keep(task: SuiteClaim, folder: Path | None, verdict: Verdict | None) -> None:
     if folder is not None and verdict is not None and verdict.verdict != "unknown":
         with contextlib.suppress(OSError, InputError):  # a folder that cannot be written only costs time
             folder.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ def _rechecked(saved: Saved, claim: Claim, limits: Limits) -> Verdict | None:
     return None
 
 
-def _outcome(task: Task, answer: str, text: str, result: dict[str, Any], **more: Any) -> Outcome:
+def _outcome(task: SuiteClaim, answer: str, text: str, result: dict[str, Any], **more: Any) -> Outcome:
     entry = task.entry
     return Outcome(
         str(task.path),
@@ -101,7 +101,7 @@ def _outcome(task: Task, answer: str, text: str, result: dict[str, Any], **more:
     )
 
 
-def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict | None]:
+def _run(task: SuiteClaim, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict | None]:
     """Also gives a verdict that is new. This touches no file, so any machine can do it."""
     entry, began, reused = task.entry, time.monotonic(), False
     limits = dataclasses.replace(task.limits, cancelled=slot.cancelled).started()
@@ -134,7 +134,7 @@ def _run(task: Task, saved: Saved | None, slot: Slot) -> tuple[Outcome, Verdict 
     return outcome, None if reused else verdict
 
 
-def run_task(task: Task, certificates: Path | None) -> Outcome:
+def run_task(task: SuiteClaim, certificates: Path | None) -> Outcome:
     outcome, verdict = _run(task, _load(task, certificates), Slot(2))
     _keep(task, certificates, verdict)
     return outcome

@@ -42,7 +42,7 @@ Values = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True)
-class Cell:
+class SweepCell:
     settings: dict[str, str]
     """`model`, and the value of each setting that was given."""
     claim: Claim
@@ -101,12 +101,12 @@ class Plan:
     def __len__(self) -> int:
         return math.prod(map(len, self.axes.values()))
 
-    def __iter__(self) -> Iterator[Cell]:
+    def __iter__(self) -> Iterator[SweepCell]:
         return (self._cell(dict(zip(self.axes, values))) for values in itertools.product(*self.axes.values()))
 
-    def _cell(self, settings: dict[str, str]) -> Cell:
+    def _cell(self, settings: dict[str, str]) -> SweepCell:
         try:
-            return Cell(
+            return SweepCell(
                 settings,
                 _claim(self.asked[settings["model"]], self.other, settings, self.any_kernel),
                 self.other_name,
@@ -114,7 +114,7 @@ class Plan:
         except InputError as error:
             raise InputError(f"{printable(', '.join(settings.values()))}: {error}") from None
 
-    def telling_cells(self, names: Sequence[str]) -> Iterator[Cell]:
+    def telling_cells(self, names: Sequence[str]) -> Iterator[SweepCell]:
         """For each model, every combination of these settings. Of lengths, only the least and the greatest."""
         axes = {
             name: values if name in ("model", *names) else values[:1] for name, values in self.axes.items()

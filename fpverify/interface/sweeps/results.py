@@ -10,7 +10,7 @@ from fpverify.errors import printable
 from fpverify.forms.restrictions import labelled, qualified, restrictions
 from fpverify.forms.verdict import Family
 from fpverify.interface.sweeps import tables
-from fpverify.interface.sweeps.cells import Cell
+from fpverify.interface.sweeps.cells import SweepCell
 from fpverify.interface.sweeps.latex import as_latex
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.model import words
@@ -46,7 +46,7 @@ class Grid(NamedTuple):
     """Those of any cell, for a picture that has no room for labels."""
 
 
-def _witnesses(cell: Cell, result: dict[str, Any]) -> list[Family] | list[Word]:
+def _witnesses(cell: SweepCell, result: dict[str, Any]) -> list[Family] | list[Word]:
     def word(runs: object) -> Word:
         return words.from_json(runs, cell.claim.model.alphabet)
 
@@ -59,12 +59,12 @@ def _witnesses(cell: Cell, result: dict[str, Any]) -> list[Family] | list[Word]:
     return families or [word(runs) for runs in result.get("words", ())]
 
 
-def _witness_text(cell: Cell, result: dict[str, Any]) -> str:
+def _witness_text(cell: SweepCell, result: dict[str, Any]) -> str:
     found = [f"{x} for k >= {x.start}" if isinstance(x, Family) else str(x) for x in _witnesses(cell, result)]
     return "; ".join(found or map(str, result.get("vectors", ())))
 
 
-def _label(cell: Cell, answer: Answer) -> str:
+def _label(cell: SweepCell, answer: Answer) -> str:
     label = labelled(answer.verdict, cell.claim, answer.result)
     if cell.claim.question.has_target and (reach := answer.result.get("checked_up_to")) is not None:
         return f"{label}, horizon {'=' if answer.result.get('shortest') else '>='} {reach:,}"
@@ -76,7 +76,7 @@ def _label(cell: Cell, answer: Answer) -> str:
     return f"{label}, L {relation} {bound:,}" if bound < 10**7 else f"{label}, L < 1e{len(str(bound))}"
 
 
-def _row(cell: Cell, answer: Answer) -> dict[str, Any]:
+def _row(cell: SweepCell, answer: Answer) -> dict[str, Any]:
     claim, result = cell.claim, answer.result
     return {
         **claim.model.arithmetic.to_json(),
@@ -100,9 +100,9 @@ class Sweep:
 
     question: str
     _axes: dict[str, list[str]] = field(repr=False)
-    _done: dict[int, tuple[Cell, Answer]] = field(repr=False)
+    _done: dict[int, tuple[SweepCell, Answer]] = field(repr=False)
 
-    def _finished(self) -> list[tuple[Cell, Answer]]:
+    def _finished(self) -> list[tuple[SweepCell, Answer]]:
         return [self._done[number] for number in sorted(self._done)]
 
     def _varying(self) -> list[str]:

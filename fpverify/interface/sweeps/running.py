@@ -12,7 +12,7 @@ from fpverify.errors import InputError, InternalError, Interrupted, printable
 from fpverify.forms.verdict import Verdict
 from fpverify.interface.inputs import DfaLike, Source, Words
 from fpverify.interface.sweeps import saved
-from fpverify.interface.sweeps.cells import Cell, Plan, Values, plan
+from fpverify.interface.sweeps.cells import Plan, SweepCell, Values, plan
 from fpverify.interface.sweeps.results import Answer, Sweep
 from fpverify.runtime.asking import improved
 from fpverify.runtime.carrying import carried_for
@@ -29,11 +29,11 @@ _REWRITING_SHARE = 20
 """A large table is rewritten so seldom that this takes one part in so many of the time."""
 _SMALL_TABLE = 1000
 
-_Finished = tuple[Ruling, saved.Entry, bool]
+_Finished = tuple[Ruling, saved.SavedCell, bool]
 """The verdict without its models, what to keep of it, and whether it was resumed."""
 
 
-def _run(cell: Cell, entry: saved.Entry | None, allowed: Limits, slot: Slot) -> _Finished:
+def _run(cell: SweepCell, entry: saved.SavedCell | None, allowed: Limits, slot: Slot) -> _Finished:
     """This touches no file, so any machine can do it."""
     began, standing = time.monotonic(), Standing(cell.claim)
     allowed = dataclasses.replace(allowed, cancelled=slot.cancelled)
@@ -47,7 +47,7 @@ def _run(cell: Cell, entry: saved.Entry | None, allowed: Limits, slot: Slot) -> 
     return without_models(found), saved.entry_for(standing, found, allowed, time.monotonic() - began), False
 
 
-def _replayed(verdict: Verdict, cell: Cell, cells: Plan) -> Verdict:
+def _replayed(verdict: Verdict, cell: SweepCell, cells: Plan) -> Verdict:
     """In the arithmetic of a preset, a witness is run on the original too. Any other is not what PyTorch does."""
     presets = [Arithmetic.parse(settings) for settings in PRESETS.values()]
     if any(model.arithmetic not in presets for model in cell.claim.models):
@@ -104,7 +104,7 @@ def sweep(
             [csv], (file for claim in cells.asked.values() for file in claim.weight_files)
         )
     kept = None if cache is None else saved.Cache(cache)
-    result, running = Sweep(question, cells.axes, {}), dict[int, Cell]()
+    result, running = Sweep(question, cells.axes, {}), dict[int, SweepCell]()
 
     def pieces() -> Iterator[Piece[_Finished]]:
         for number, cell in enumerate(cells):

@@ -12,7 +12,7 @@ from fpverify import files
 from fpverify.errors import EvidenceError, InputError, LimitError, printable
 from fpverify.forms.certificate import digest, evidence_json
 from fpverify.forms.verdict import Verdict
-from fpverify.interface.sweeps.cells import Cell
+from fpverify.interface.sweeps.cells import SweepCell
 from fpverify.runtime.checking import checked
 from fpverify.runtime.pools import fingerprint
 from fpverify.runtime.standing import Standing
@@ -34,7 +34,7 @@ class _Finding(Record):
     method: str
 
 
-class Entry(Record):
+class SavedCell(Record):
     """`stated` is for a claim about any kernel. An `unknown` has the `limits` under which it stayed so."""
 
     found: _Finding
@@ -60,10 +60,10 @@ def _finding(verdict: Verdict) -> _Finding:
     )
 
 
-def entry_for(standing: Standing, verdict: Verdict, allowed: Limits, seconds: float) -> Entry:
+def entry_for(standing: Standing, verdict: Verdict, allowed: Limits, seconds: float) -> SavedCell:
     """`verdict` is the standing's, with its reason."""
     stated = standing.stated if "stated_order_holds" in verdict.details else None
-    return Entry(
+    return SavedCell(
         found=_finding(verdict),
         stated=None if stated is None else _finding(stated),
         reason=verdict.reason,
@@ -86,7 +86,7 @@ def _rechecked(claim: Claim, found: _Finding, allowed: Limits) -> Verdict:
     return checked(claim.validated(), found.verdict, evidence, allowed)._with(method=found.method)
 
 
-def resumed(claim: Claim, entry: Entry, allowed: Limits) -> Verdict | None:
+def resumed(claim: Claim, entry: SavedCell, allowed: Limits) -> Verdict | None:
     """None unless the kernel accepts the evidence for this very claim."""
     if entry.found.verdict == "unknown" and entry.limits != _named(allowed):
         return None
@@ -106,17 +106,17 @@ class Cache:
     def __init__(self, folder: files.PathLike) -> None:
         self._folder = Path(folder, "sweeps")
 
-    def path(self, cell: Cell) -> Path:
+    def path(self, cell: SweepCell) -> Path:
         identity = json.dumps([digest(cell.claim), cell.engine, fingerprint()])
         name = hashlib.sha256(identity.encode()).hexdigest()[:32]
         return self._folder / name[:2] / f"{name}.json"
 
-    def load(self, cell: Cell) -> Entry | None:
+    def load(self, cell: SweepCell) -> SavedCell | None:
         with contextlib.suppress(InputError), files.unguarded():
-            return validate(Entry, files.read_json(self.path(cell)))
+            return validate(SavedCell, files.read_json(self.path(cell)))
         return None
 
-    def save(self, cell: Cell, entry: Entry) -> None:
+    def save(self, cell: SweepCell, entry: SavedCell) -> None:
         try:
             (path := self.path(cell)).parent.mkdir(parents=True, exist_ok=True)
             files.write_json(path, entry.model_dump(), "a certificate")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fpverify.search.carrier.boxes import ANYTHING, ONLY_NAN, rank, unrank
-from fpverify.search.carrier.cases import Budget, Cases, TooCoarseError
+from fpverify.search.carrier.cases import Budget, Regions, TooCoarseError
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import box, point
 from fpverify.trusted.arithmetic.formats import Format
@@ -40,8 +40,8 @@ def winning(logits: Array, allowed: Array, target: Format) -> tuple[Array, Array
 
 
 def settle(
-    cases: Cases, logits: Callable[[Array], Array], allowed: Array, target: Format, budget: Budget
-) -> Cases:
+    cases: Regions, logits: Callable[[Array], Array], allowed: Array, target: Format, budget: Budget
+) -> Regions:
     """Boxes that cover the cases, and whose `logits` let only tokens win that are `allowed[control]`."""
     done, labels = cases[:0], cases.control
     while len(cases):

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from fpverify.search.carrier.boxes import distinct_rows, evaluate, possible
-from fpverify.search.carrier.cases import Budget, Cases, Level, TooCoarseError
+from fpverify.search.carrier.cases import Budget, Level, Regions, TooCoarseError
 from fpverify.search.carrier.control import Control
 from fpverify.search.carrier.encoding import Encoding
-from fpverify.search.carrier.folds import Head, given, terms_of
-from fpverify.search.carrier.orders import Chain, Induction, Tree
+from fpverify.search.carrier.folds import HeadVariables, given, terms_of
+from fpverify.search.carrier.orders import Chain, Tree, WrittenFold
 from fpverify.trusted.arithmetic.bounds import hull_by, point
 
 
-def answering(cases: Cases, control: Control) -> Cases:
+def answering(cases: Regions, control: Control) -> Regions:
     """The parts of the cases where the claim asks for a token."""
     cases = cases[np.isin(cases.control, list(control.allowed)) & (cases.last >= control.long)]
     if not len(cases):
@@ -21,7 +21,7 @@ def answering(cases: Cases, control: Control) -> Cases:
     return replace(cases, first=np.maximum(cases.first, control.long))
 
 
-def _stretches(cases: Cases, control: Control) -> Cases:
+def _stretches(cases: Regions, control: Control) -> Regions:
     """The cases, cut at each power of two, at the bound and at the cap."""
     powers = [1 << i for i in range(control.cap.bit_length())]
     starts = np.unique([0, *powers, control.long, control.cap])
@@ -32,8 +32,8 @@ def _stretches(cases: Cases, control: Control) -> Cases:
 
 
 def _fold(
-    head: Head, control: Control, inputs: Cases, asked: Cases, level: Level, budget: Budget
-) -> Induction:
+    head: HeadVariables, control: Control, inputs: Regions, asked: Regions, level: Level, budget: Budget
+) -> WrittenFold:
     """Each state of the control has one box of queries for short words, and one for long words."""
     model = head.encoding.model
     queries = evaluate(terms_of(head.query), given(head.x, asked.boxes), model.arithmetic.rounding)
@@ -46,11 +46,11 @@ def _fold(
     return fold
 
 
-class Attention:
+class LayerSearch:
     """`results[h]` has the results of head h, case by case with the layer's inputs in `inputs`."""
 
     def __init__(
-        self, encoding: Encoding, control: Control, layer: int, inputs: Cases, level: Level, budget: Budget
+        self, encoding: Encoding, control: Control, layer: int, inputs: Regions, level: Level, budget: Budget
     ) -> None:
         model = encoding.model
         self.is_last = layer + 1 == len(model.layers)
@@ -58,7 +58,7 @@ class Attention:
         fold_level = level
         if (inputs.boxes["low"] < inputs.boxes["high"]).any() and not model.has_ranges and not level.scores:
             fold_level = Level(level.cap, lengths=True)  # sums of boxes have no exact values to keep apart
-        heads = [Head(encoding, layer, number) for number in range(model.layers[layer].heads)]
+        heads = [HeadVariables(encoding, layer, number) for number in range(model.layers[layer].heads)]
         self.folds = [_fold(head, control, inputs, asked, fold_level, budget) for head in heads]
         found = [fold.results(fold.evaluate) for fold in self.folds]
         which, boxes = found[0]
@@ -80,6 +80,6 @@ class Attention:
         self.results = [self.inputs.holding(boxes) for boxes in results]
 
     @property
-    def cases(self) -> Cases:
+    def cases(self) -> Regions:
         """The arguments of the layer's `finish`: its input, and then each head's result."""
         return self.inputs.holding(np.concatenate([c.boxes for c in (self.inputs, *self.results)], axis=1))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from fpverify.search.carrier.terms import Operator, Term, subterms
+from fpverify.search.carrier.terms import Expression, Operator, subterms
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import Bounds, box, greater, hull_by, join, point
 from fpverify.trusted.arithmetic.formats import Arithmetic, Format
@@ -15,7 +15,7 @@ from fpverify.trusted.arithmetic.rounding import from_bits, round_weights
 ANYTHING = box(-np.inf, np.inf, True)
 ONLY_NAN = box(np.nan, np.nan, True)
 
-Note = Callable[[Term, list[Array]], None]
+Note = Callable[[Expression, list[Array]], None]
 """Told of each operation, with the boxes of its operands."""
 
 
@@ -122,7 +122,7 @@ def meaning(operator: Operator, rounding: str) -> Callable[..., Array]:
 
 
 def evaluate(
-    roots: Sequence[Term], given: Mapping[Term, Array], rounding: str, note: Note | None = None
+    roots: Sequence[Expression], given: Mapping[Expression, Array], rounding: str, note: Note | None = None
 ) -> Array:
     """Boxes [case, root], from a box in each case for the variables, or for any terms above them."""
     boxes = dict(given)

@@ -68,7 +68,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Cases:
+class Regions:
     """Case i has the vectors in `boxes[i]`, in state `control[i]`, at the lengths from `first[i]` to `last[i]`."""
 
     group: Array
@@ -81,28 +81,28 @@ class Cases:
     def __len__(self) -> int:
         return len(self.control)
 
-    def __getitem__(self, index: Array | slice) -> "Cases":
-        return Cases(
+    def __getitem__(self, index: Array | slice) -> "Regions":
+        return Regions(
             self.group[index], self.control[index], self.first[index], self.last[index], self.boxes[index]
         )
 
-    def __add__(self, other: "Cases") -> "Cases":
-        return Cases(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values())))
+    def __add__(self, other: "Regions") -> "Regions":
+        return Regions(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values())))
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Each case's five fields, as plain Python."""
         return zip(*(field.tolist() for field in vars(self).values()))
 
-    def holding(self, boxes: Array) -> "Cases":
-        return Cases(self.group, self.control, self.first, self.last, boxes)
+    def holding(self, boxes: Array) -> "Regions":
+        return Regions(self.group, self.control, self.first, self.last, boxes)
 
-    def joined(self, labels: Array) -> "Cases":
+    def joined(self, labels: Array) -> "Regions":
         """One case for each label, in rising order. Cases with the same label have the same group and control."""
         _, some, number = np.unique(labels, return_index=True, return_inverse=True)
         first, last = self.first[some], self.last[some]
         np.minimum.at(first, number, self.first)
         np.maximum.at(last, number, self.last)
-        return Cases(
+        return Regions(
             self.group[some], self.control[some], first, last, hull_by(self.boxes, number, len(some))
         )
 
@@ -111,7 +111,7 @@ class Cases:
         """Numbers the pairs of a control and a first length, in rising order."""
         return np.unique(self.control * (self.first.max() + 1) + self.first, return_inverse=True)[1]
 
-    def halved(self, labels: Array, target: Format) -> tuple["Cases", Array]:
+    def halved(self, labels: Array, target: Format) -> tuple["Regions", Array]:
         """The cases of each label, cut in two along one plane, with a new label for each side."""
         _, labels = np.unique(labels, return_inverse=True)
         sides = halves(self.joined(labels).boxes, target)

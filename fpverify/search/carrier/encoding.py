@@ -13,14 +13,23 @@ from functools import cached_property
 import numpy as np
 
 from fpverify.errors import LimitError
-from fpverify.search.carrier.terms import Function, Graph, Term, Terms, Weight, call, define, written
+from fpverify.search.carrier.terms import (
+    Definitions,
+    Expression,
+    Expressions,
+    Function,
+    Weight,
+    call,
+    define,
+    written,
+)
 from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.arithmetic.formats import Format
 from fpverify.trusted.arithmetic.rounding import round_weights
 from fpverify.trusted.model.decoder import Layer, Model
 from fpverify.trusted.model.features import EVERY_BLOCK
 from fpverify.trusted.model.forward import Forward, Heads
-from fpverify.trusted.smt import text
+from fpverify.trusted.smt import circuits, text
 
 MOST_WEIGHTS = 2**14
 _EXACT_TERMS = 2**60
@@ -90,7 +99,7 @@ def _named(place: str, values: Array) -> Array:
     return entries
 
 
-class _Pass(Forward[Terms]):
+class _Pass(Forward[Expressions]):
     def sinusoids(
         self, positions: Array, width: int, base: float, slowdowns: tuple[float, ...] = ()
     ) -> Array:
@@ -141,12 +150,12 @@ class Encoding:
         if (count := sum(values.size for _, values in model.arrays())) > MOST_WEIGHTS:
             raise LimitError(f"the model has {count:,} weights, but at most {MOST_WEIGHTS:,} can be encoded")
         EVERY_BLOCK.plus("ranges").require(model)
-        self.model, self.graph = model, Graph(model.arithmetic)
+        self.model, self.graph = model, Definitions(model.arithmetic)
         self.tokens, self.phases = Counter(len(model.vocabulary)), Counter(model.period)
         self.folds: dict[str, Function] = {}
         """What all heads share, by name."""
         self._lines: list[str] = []
-        self._forward = _Pass(model.convert(_named), Terms(model.arithmetic, self.graph))
+        self._forward = _Pass(model.convert(_named), Expressions(model.arithmetic, self.graph))
         self._x = self.graph.vector("x", model.width, model.arithmetic.format)
         self._embedding()
         if model.layers:
@@ -169,7 +178,7 @@ class Encoding:
     def _heading(self, title: str) -> None:
         self._lines += ["", f"; {title}"]
 
-    def _function(self, name: str, parameters: Iterable[Term], body: Term | Array) -> Function:
+    def _function(self, name: str, parameters: Iterable[Expression], body: Expression | Array) -> Function:
         function = Function(name, list(parameters), np.asarray(body).item(), self.graph)
         self._lines.append(function.definition())
         return function
@@ -177,7 +186,7 @@ class Encoding:
     def _vector(self, name: str, parameters: Array, bodies: Array) -> list[Function]:
         return [self._function(f"{name}.{i}", parameters, body) for i, body in enumerate(bodies)]
 
-    def _fold(self, name: str, parameters: Iterable[Term], body: Term | Array) -> None:
+    def _fold(self, name: str, parameters: Iterable[Expression], body: Expression | Array) -> None:
         self.folds[name] = self._function(name, parameters, body)
 
     def _embedding(self) -> None:
@@ -212,7 +221,7 @@ class Encoding:
 
     def _two_passes(self) -> None:
         forward, ops = self._forward, self._forward.inner
-        wide = ops.partial_format(_EXACT_TERMS)
+        wide = circuits.partial_format(ops.arithmetic, _EXACT_TERMS)
         m, s, top, e, total, v = (self.graph.leaf(name, ops.format) for name in "msMeDv")
         d, n = self.graph.leaf("d", wide), self.graph.leaf("n", wide)
         self._fold("max-step", [m, s], ops.max(np.array([m, s])))

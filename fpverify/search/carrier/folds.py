@@ -24,18 +24,18 @@ from fpverify.search.carrier.boxes import (
     rank,
     unrank,
 )
-from fpverify.search.carrier.cases import Budget, Cases, Level
+from fpverify.search.carrier.cases import Budget, Level, Regions
 from fpverify.search.carrier.control import Control
 from fpverify.search.carrier.encoding import Encoding
-from fpverify.search.carrier.terms import Term, Use
+from fpverify.search.carrier.terms import Expression, Use
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import NOTHING, box, hull_by, point, within
 
-Bound = Callable[[Sequence[Term], dict[Term, Array]], Array]
+Bound = Callable[[Sequence[Expression], dict[Expression, Array]], Array]
 """`evaluate`, or `Obligation.bound`."""
 
 
-class Head:
+class HeadVariables:
     """The variables of one head, and the terms over them. Guess i is right if it equals `finals[i]`."""
 
     def __init__(self, encoding: Encoding, layer: int, number: int) -> None:
@@ -76,11 +76,11 @@ class Head:
         return self.total if self.divides_weights else self.term
 
 
-def terms_of(uses: Sequence[Use]) -> list[Term]:
+def terms_of(uses: Sequence[Use]) -> list[Expression]:
     return [use.term for use in uses]
 
 
-def given(uses: Sequence[Use], boxes: Array) -> dict[Term, Array]:
+def given(uses: Sequence[Use], boxes: Array) -> dict[Expression, Array]:
     """The first few of these terms, each with its column of boxes."""
     return dict(zip(terms_of(uses), boxes.T))
 
@@ -99,15 +99,15 @@ class Stage:
     """How many of the running values the nodes bound."""
 
 
-class Fold(ABC):
+class FoldSearch(ABC):
     """`asked` has the inputs at which the head's result is needed. Their groups are rows of `queries`."""
 
     def __init__(
         self,
-        head: Head,
+        head: HeadVariables,
         control: Control,
-        inputs: Cases,
-        asked: Cases,
+        inputs: Regions,
+        asked: Regions,
         queries: Array,
         level: Level,
         budget: Budget,
@@ -115,26 +115,26 @@ class Fold(ABC):
         self.head, self.control, self.asked, self.queries = head, control, asked, queries
         self._pieces, self.inputs = inputs, inputs.joined(inputs.places)
         self.level, self.budget = level, budget
-        self.stages: list[tuple[Stage, Cases]] = []
+        self.stages: list[tuple[Stage, Regions]] = []
         scores, self.values = self.tabulate(self.evaluate)
         self.scores = self._by_value(scores) if level.scores else scores[..., None]
 
-    def evaluate(self, roots: Sequence[Term], boxes: dict[Term, Array]) -> Array:
+    def evaluate(self, roots: Sequence[Expression], boxes: dict[Expression, Array]) -> Array:
         return evaluate(roots, boxes, self.head.encoding.model.arithmetic.rounding)
 
     @abstractmethod
-    def start(self, stage: Stage, bound: Bound) -> Cases: ...
+    def start(self, stage: Stage, bound: Bound) -> Regions: ...
 
     @abstractmethod
-    def step(self, stage: Stage, changed: Cases, nodes: Cases, bound: Bound) -> Cases:
+    def step(self, stage: Stage, changed: Regions, nodes: Regions, bound: Bound) -> Regions:
         """What follows from the nodes that have changed."""
 
     @abstractmethod
-    def place(self, nodes: Cases) -> list[Array]:
+    def place(self, nodes: Regions) -> list[Array]:
         """What keeps nodes apart, other than their groups and boxes."""
 
     @abstractmethod
-    def ends_at(self, nodes: Cases, control: int, first: int, last: int) -> Array:
+    def ends_at(self, nodes: Regions, control: int, first: int, last: int) -> Array:
         """Which nodes may hold the finished sums at such a position."""
 
     def tabulate(self, bound: Bound) -> tuple[Array, Array]:
@@ -154,7 +154,7 @@ class Fold(ABC):
         self.budget.allow(scores.size * len(values))
         return meet(scores[..., None], values)
 
-    def reading(self, stage: Stage, groups: Array, cases: Array) -> tuple[Array, dict[Term, Array]]:
+    def reading(self, stage: Stage, groups: Array, cases: Array) -> tuple[Array, dict[Expression, Array]]:
         """The ways to read these inputs without passing the guessed maximum: whose each is, and its boxes."""
         head, scores = self.head, self.scores[stage.query[groups], cases]
         if head.shifted and stage.guesses.shape[1]:
@@ -183,7 +183,7 @@ class Fold(ABC):
         columns = len(head.state) if made == len(head.guesses) else made + 1
         return Stage(query, guesses, passed, still_open, columns)
 
-    def _keys(self, nodes: Cases) -> list[tuple[int, ...]]:
+    def _keys(self, nodes: Regions) -> list[tuple[int, ...]]:
         level, head = self.level, self.head
         apart = len(head.state) if level.numerators else len(head.finals) if level.denominators else 0
         keys = [nodes.group, *self.place(nodes)]
@@ -191,7 +191,7 @@ class Fold(ABC):
             keys += [rank(boxes["low"], running.term.format), boxes["nan"]]
         return list(zip(*(key.tolist() for key in keys)))
 
-    def _explore(self, stage: Stage) -> Cases:
+    def _explore(self, stage: Stage) -> Regions:
         """The least fixed point."""
         numbers: dict[tuple[int, ...], int] = {}
         found = self.start(stage, self.evaluate)
@@ -215,7 +215,7 @@ class Fold(ABC):
             nodes += new
             found = self.step(stage, again[grew] + new, nodes, self.evaluate)
 
-    def endings(self, stage: Stage, nodes: Cases, bound: Bound) -> tuple[Array, Cases]:
+    def endings(self, stage: Stage, nodes: Regions, bound: Bound) -> tuple[Array, Regions]:
         """The nodes that can end at an asked input with their guesses right, and which input that is.
 
         Their maxima and denominators are replaced by the final ones.
@@ -259,7 +259,7 @@ class Fold(ABC):
             terms_of(head.results), given([*head.finals, *head.state[len(head.finals) :]], ends.boxes)
         )
 
-    def passing(self, stage: Stage, running: Sequence[Use]) -> dict[Term, Array]:
+    def passing(self, stage: Stage, running: Sequence[Use]) -> dict[Expression, Array]:
         """Boxes in which each running value that has a guess has passed it."""
         boxes = np.full((len(stage.passed), len(running)), ANYTHING)
         boxes[:, : stage.passed.shape[1]] = np.where(inhabited(stage.passed), stage.passed, ANYTHING)

@@ -36,7 +36,7 @@ class Cut(NamedTuple):
     less: bool
 
 
-class Lemma(NamedTuple):
+class FloatLemma(NamedTuple):
     name: str
     operands: tuple[Format, ...]
 
@@ -47,7 +47,7 @@ class Lemmas:
     def __init__(self, base: Format, rounding: str) -> None:
         self.rounding, self._base = rounding, base
         self._constants: dict[tuple[Format, float], str] = {}
-        self._by_subject: dict[str, dict[str, Lemma]] = defaultdict(dict)
+        self._by_subject: dict[str, dict[str, FloatLemma]] = defaultdict(dict)
 
     def _constant(self, value: float, target: Format) -> str:
         if (target, value) not in self._constants:
@@ -70,7 +70,7 @@ class Lemmas:
 
     def _lemma(self, subject: str, operands: tuple[Format, ...], body: str) -> str:
         known = self._by_subject[subject]
-        return known.setdefault(body, Lemma(f"lemma.{subject}.{len(known)}", operands)).name
+        return known.setdefault(body, FloatLemma(f"lemma.{subject}.{len(known)}", operands)).name
 
     def of_operation(
         self, operator: Operator, boxes: Array, names: list[str], cuts: list[set[Cut]]
@@ -146,7 +146,7 @@ class Lemmas:
             for body, lemma in known.items()
         ]
 
-    def by_subject(self) -> dict[str, list[Lemma]]:
+    def by_subject(self) -> dict[str, list[FloatLemma]]:
         return {subject: list(known.values()) for subject, known in self._by_subject.items()}
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fpverify.search.carrier.boxes import evaluate
 from fpverify.search.carrier.lemmas import VARIABLES, Box, Cut, Lemmas
-from fpverify.search.carrier.terms import Term, Use, call, define, subterms
+from fpverify.search.carrier.terms import Expression, Use, call, define, subterms
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.smt import text
 from fpverify.trusted.smt.session import BLASTING
@@ -28,12 +28,12 @@ class Predicate:
     """A Boolean function of claim.smt2. Its parameters are some bit-vectors, and then some floats."""
 
     def __init__(
-        self, name: str, counters: Sequence[tuple[str, str]], floats: Sequence[Term], lemmas: Lemmas
+        self, name: str, counters: Sequence[tuple[str, str]], floats: Sequence[Expression], lemmas: Lemmas
     ) -> None:
         self.name, self.counters, self.floats, self._lemmas = name, counters, floats, lemmas
-        self.cuts: dict[Term, set[Cut]] = {x: set() for x in floats}
+        self.cuts: dict[Expression, set[Cut]] = {x: set() for x in floats}
 
-    def inside(self, floats: Iterable[Term], boxes: Iterable[Box]) -> list[str]:
+    def inside(self, floats: Iterable[Expression], boxes: Iterable[Box]) -> list[str]:
         """Conditions that together put each of these parameters in its box."""
         return [
             text.negate(way)
@@ -53,14 +53,14 @@ class Obligation:
         self.premises: list[str] = []
         self.goal = "false"
         self._declarations: list[str] = []
-        self._operands: dict[Term, list[Array]] = defaultdict(list)
-        self._cuts: dict[Term, set[Cut]] = defaultdict(set)
+        self._operands: dict[Expression, list[Array]] = defaultdict(list)
+        self._cuts: dict[Expression, set[Cut]] = defaultdict(set)
 
     def variable(self, name: str, sort: object) -> str:
         self._declarations.append(f"(declare-const {name} {sort})")
         return name
 
-    def floats(self, leaves: Iterable[Term]) -> list[Use]:
+    def floats(self, leaves: Iterable[Expression]) -> list[Use]:
         return [Use(self.variable(leaf.name, leaf.format), leaf) for leaf in leaves]
 
     def holds(self, predicate: Predicate, counters: Sequence[str], floats: Sequence[Use]) -> str:
@@ -68,10 +68,10 @@ class Obligation:
             self._cuts[argument.term] |= predicate.cuts[parameter]
         return call(predicate.name, *counters, *(argument.text for argument in floats))
 
-    def bound(self, roots: Sequence[Term], given: dict[Term, Array]) -> Array:
+    def bound(self, roots: Sequence[Expression], given: dict[Expression, Array]) -> Array:
         """Boxes [case, root]. The obligation gets the lemmas that lead to them from the given boxes."""
 
-        def note(term: Term, operands: list[Array]) -> None:
+        def note(term: Expression, operands: list[Array]) -> None:
             self._operands[term].append(np.stack(np.broadcast_arrays(*operands), axis=1))
 
         return evaluate(roots, given, self._lemmas.rounding, note)
@@ -81,7 +81,7 @@ class Obligation:
         self._cuts.clear()
 
     def _instances(self) -> list[str]:
-        names: dict[Term, str] = {}
+        names: dict[Expression, str] = {}
         lines: list[str] = []
         for term in subterms([*self._operands, *self._cuts]):
             names[term] = term.name or f"t{len(lines)}"

@@ -11,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from fpverify.search.carrier.boxes import ANYTHING
-from fpverify.search.carrier.cases import Cases
+from fpverify.search.carrier.cases import Regions
 from fpverify.search.carrier.encoding import Counter
-from fpverify.search.carrier.folds import Bound, Fold, Stage, given, terms_of
+from fpverify.search.carrier.folds import Bound, FoldSearch, Stage, given, terms_of
 from fpverify.search.carrier.lemmas import Lemmas, listed
 from fpverify.search.carrier.obligations import Obligation, Predicate
-from fpverify.search.carrier.terms import Term, Use, call
+from fpverify.search.carrier.terms import Expression, Use, call
 from fpverify.trusted.arithmetic.arrays import Array, ranges
 from fpverify.trusted.arithmetic.bounds import box, point
 from fpverify.trusted.smt import text
@@ -33,7 +33,7 @@ def _pairs(keys: Array, sorted_keys: Array) -> tuple[Array, Array]:
     return ranges(np.searchsorted(sorted_keys, keys), np.searchsorted(sorted_keys, keys, "right"))
 
 
-class Induction(Fold):
+class WrittenFold(FoldSearch):
     """A fold that can write its invariant and the obligations that make it inductive."""
 
     @property
@@ -76,13 +76,13 @@ class Induction(Fold):
         obligation = Obligation(f"{self.head.name}-{name}", sentence, lemmas)
         return obligation, obligation.floats(terms_of([*self.head.q, *self.head.guesses]))
 
-    def _any_position(self, count: int) -> dict[Term, Array]:
+    def _any_position(self, count: int) -> dict[Expression, Array]:
         head = self.head
         free = [head.score, *head.guesses]
         return given(free, np.full((count, len(free)), ANYTHING))
 
 
-class Chain(Induction):
+class Chain(WrittenFold):
     counters = PLACE
 
     @cached_property
@@ -109,14 +109,14 @@ class Chain(Induction):
         move, case = _pairs(moves[:, 1], self.inputs.control[order])
         return np.column_stack([moves[move], order[case]]).T
 
-    def start(self, stage: Stage, bound: Bound) -> Cases:
+    def start(self, stage: Stage, bound: Bound) -> Regions:
         count = len(stage.query)
         boxes = np.tile(point(np.array(self._empty[: stage.columns])), (count, 1))
-        return Cases(
+        return Regions(
             np.arange(count), np.zeros(count, int), np.zeros(count, int), np.zeros(count, int), boxes
         )
 
-    def step(self, stage: Stage, changed: Cases, nodes: Cases, bound: Bound) -> Cases:
+    def step(self, stage: Stage, changed: Regions, nodes: Regions, bound: Bound) -> Regions:
         node, move = _pairs(changed.control, self._moves[0])
         _, target, letters, first, last, case = self._moves[:, move]
         first, last = np.maximum(first, changed.first[node]), np.minimum(last, changed.last[node])
@@ -124,16 +124,16 @@ class Chain(Induction):
         first = np.maximum(np.minimum(first + letters, self.control.cap), self.inputs.first[case])
         last = np.minimum(last + letters, self.inputs.last[case])
         possible &= first <= last
-        moved = Cases(changed.group[node], target, first, last, changed.boxes[node])[possible]
+        moved = Regions(changed.group[node], target, first, last, changed.boxes[node])[possible]
         kept, boxes = self.reading(stage, moved.group, case[possible])
         moved = moved[kept]
         after = terms_of(self._after[: stage.columns])
         return moved.holding(bound(after, boxes | given(self.head.state, moved.boxes)))
 
-    def place(self, nodes: Cases) -> list[Array]:
+    def place(self, nodes: Regions) -> list[Array]:
         return [nodes.control, nodes.first] if self.level.lengths else [nodes.control]
 
-    def ends_at(self, nodes: Cases, control: int, first: int, last: int) -> Array:
+    def ends_at(self, nodes: Regions, control: int, first: int, last: int) -> Array:
         return np.asarray((nodes.control == control) & (nodes.first <= last) & (nodes.last >= first))
 
     def where(self, control: int, first: int, last: int) -> list[str]:
@@ -173,7 +173,7 @@ class Chain(Induction):
         return [start, step]
 
 
-class Tree(Induction):
+class Tree(WrittenFold):
     """A node's lengths are counts of positions, which stop at a power of two."""
 
     _DIGITS = 4
@@ -207,13 +207,13 @@ class Tree(Induction):
         folds = self.head.encoding.folds
         return [folds[name](left, right) for name, left, right in zip(names, self.head.state, self._right)]
 
-    def start(self, stage: Stage, bound: Bound) -> Cases:
+    def start(self, stage: Stage, bound: Bound) -> Regions:
         groups, cases = np.indices((len(stage.query), len(self.inputs))).reshape(2, -1)
         kept, boxes = self.reading(stage, groups, cases)
         one = np.ones(len(kept), int)
-        return Cases(groups[kept], 0 * one, one, one, bound(terms_of(self._leaf[: stage.columns]), boxes))
+        return Regions(groups[kept], 0 * one, one, one, bound(terms_of(self._leaf[: stage.columns]), boxes))
 
-    def step(self, stage: Stage, changed: Cases, nodes: Cases, bound: Bound) -> Cases:
+    def step(self, stage: Stage, changed: Regions, nodes: Regions, bound: Bound) -> Regions:
         nodes = nodes[np.isin(nodes.group, changed.group)]
         nodes = nodes[np.argsort(nodes.group, kind="stable")]
         full = nodes[nodes.first & (nodes.first - 1) == 0]
@@ -223,16 +223,16 @@ class Tree(Induction):
         left, right = full[i[fits]], nodes[j[fits]]
         first, last = (np.minimum(left.first + count, self._most) for count in (right.first, right.last))
         boxes = given(self.head.state, left.boxes) | given(self._right, right.boxes)
-        return Cases(
+        return Regions(
             left.group, left.control, first, last, bound(terms_of(self._joined[: stage.columns]), boxes)
         )
 
-    def place(self, nodes: Cases) -> list[Array]:
+    def place(self, nodes: Regions) -> list[Array]:
         """A power of two is alone."""
         dropped = np.maximum(np.frexp(nodes.first)[1] - self._DIGITS, 0)
         return [nodes.first >> dropped << dropped, nodes.first & (nodes.first - 1) == 0]
 
-    def ends_at(self, nodes: Cases, control: int, first: int, last: int) -> Array:
+    def ends_at(self, nodes: Regions, control: int, first: int, last: int) -> Array:
         return np.asarray(nodes.last >= first)
 
     def where(self, control: int, first: int, last: int) -> list[str]:

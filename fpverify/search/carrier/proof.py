@@ -12,17 +12,17 @@ from functools import partial
 import numpy as np
 
 from fpverify.search.carrier import answers
-from fpverify.search.carrier.attention import Attention, answering
+from fpverify.search.carrier.attention import LayerSearch, answering
 from fpverify.search.carrier.boxes import distinct_rows, evaluate
-from fpverify.search.carrier.cases import Budget, Cases, Level, TooCoarseError
+from fpverify.search.carrier.cases import Budget, Level, Regions, TooCoarseError
 from fpverify.search.carrier.control import Control
 from fpverify.search.carrier.encoding import Encoding
 from fpverify.search.carrier.folder import Draft
 from fpverify.search.carrier.folds import given, terms_of
 from fpverify.search.carrier.lemmas import Cut, Lemmas, listed
 from fpverify.search.carrier.obligations import Obligation, Predicate, of_lemmas
-from fpverify.search.carrier.orders import PLACE, Induction, position
-from fpverify.search.carrier.terms import Term, Use, call
+from fpverify.search.carrier.orders import PLACE, WrittenFold, position
+from fpverify.search.carrier.terms import Expression, Use, call
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import Bounds, is_finite
 from fpverify.trusted.arithmetic.formats import Format
@@ -47,7 +47,7 @@ class Proof:
         self.obligations.append(Obligation(name, sentence, self._lemmas))
         return self.obligations[-1]
 
-    def _union(self, name: str, sentence: str, floats: Sequence[Term], cases: Cases) -> Predicate:
+    def _union(self, name: str, sentence: str, floats: Sequence[Expression], cases: Regions) -> Predicate:
         predicate = Predicate(name, PLACE, floats, self._lemmas)
         options = [
             text.all_of(self._control.where(control, first, last) + predicate.inside(floats, boxes))
@@ -56,7 +56,7 @@ class Proof:
         self._definitions += ["", f"; {sentence}", predicate.definition(listed("or", dict.fromkeys(options)))]
         return predicate
 
-    def _inputs(self, layer: int, cases: Cases) -> Predicate:
+    def _inputs(self, layer: int, cases: Regions) -> Predicate:
         return self._union(
             f"layer{layer}.input", f"What layer {layer} may be given.", terms_of(self._x), cases
         )
@@ -64,12 +64,12 @@ class Proof:
     def _embedding(self) -> list[str]:
         return [f"(embed.{i} (token-at control) (position-at control))" for i in range(self._model.width)]
 
-    def _embed(self) -> tuple[Cases, Predicate]:
+    def _embed(self) -> tuple[Regions, Predicate]:
         control = self._control
         tokens, phases = np.array([(state.token, state.phase) for state in control.states[1:]]).T
         boxes = Forward(self._model, Bounds(self._model.arithmetic)).embed(tokens, phases)
         zeros = np.zeros(len(boxes), int)
-        cases = Cases(zeros, np.arange(1, len(control.states)), zeros, zeros + control.cap, boxes)
+        cases = Regions(zeros, np.arange(1, len(control.states)), zeros, zeros + control.cap, boxes)
         inputs = self._inputs(0, cases)
         obligation = self._obligation("embed", "Every embedded token is an input of layer 0.")
         here = position(obligation)
@@ -81,10 +81,10 @@ class Proof:
         obligation.goal = call(inputs.name, *here, *self._embedding())
         return cases, inputs
 
-    def _attention(self, layer: int, cases: Cases) -> Attention:
-        return Attention(self._encoding, self._control, layer, cases, self._level, self._budget)
+    def _attention(self, layer: int, cases: Regions) -> LayerSearch:
+        return LayerSearch(self._encoding, self._control, layer, cases, self._level, self._budget)
 
-    def _head(self, fold: Induction, inputs: Predicate, results: Cases, is_last: bool) -> Predicate:
+    def _head(self, fold: WrittenFold, inputs: Predicate, results: Regions, is_last: bool) -> Predicate:
         head = fold.head
         invariant, definition = fold.invariant(self._lemmas)
         self._definitions += ["", f"; The running sums of {head.name}, under each guess.", definition]
@@ -104,7 +104,7 @@ class Proof:
         fold.results(end.bound)
         return predicate
 
-    def _heads(self, attention: Attention, inputs: Predicate) -> list[Predicate]:
+    def _heads(self, attention: LayerSearch, inputs: Predicate) -> list[Predicate]:
         """Write each head's induction, and give the predicates of their results."""
         return [
             self._head(fold, inputs, results, attention.is_last)
@@ -127,7 +127,7 @@ class Proof:
             obligation.premises.append(obligation.holds(predicate, here, some))
         return obligation
 
-    def _layer(self, layer: int, cases: Cases, inputs: Predicate) -> tuple[Cases, Predicate]:
+    def _layer(self, layer: int, cases: Regions, inputs: Predicate) -> tuple[Regions, Predicate]:
         """From the inputs of a layer to those of the next."""
         attention = self._attention(layer, cases)
         variables, x = self._finished(layer)
@@ -137,7 +137,7 @@ class Proof:
         finish.goal = finish.holds(inputs, ["control", "length"], x)
         return cases, inputs
 
-    def _scores(self, layer: int, cases: Cases, inputs: Predicate) -> None:
+    def _scores(self, layer: int, cases: Regions, inputs: Predicate) -> None:
         obligation = self._obligation(f"layer{layer}-scores", "The score of any two inputs is finite.")
         here, x = position(obligation), obligation.floats(terms_of(self._x))
         there = [obligation.variable(f"other-{name}", sort) for name, sort in PLACE]
@@ -181,7 +181,7 @@ class Proof:
         obligation.goal = f"(= {token(variables)} {token([*self._x, *zeros])})"
         obligation.by_circuits()
 
-    def _answer(self, cases: Cases, inputs: Predicate) -> None:
+    def _answer(self, cases: Regions, inputs: Predicate) -> None:
         last, attention = len(self._model.layers) - 1, None
         if last < 0:
             cases, variables, x = answering(cases, self._control), self._x, self._x

@@ -1,6 +1,6 @@
 """The operations of the forward pass, on SMT-LIB terms.
 
-Running `Forward` on `Terms` gives a graph whose inner nodes are `Operator`s. Each operator is one definition in
+Running `Forward` on `Expressions` gives a graph whose inner nodes are `Operator`s. Each operator is one definition in
 model.smt2, and rounds only through `smt.circuits`. Nothing is folded or simplified, so the graph depends on the
 model's shape and arithmetic, and not on its weights.
 """
@@ -42,13 +42,13 @@ class Operator:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Expression:
     """An operator applied to terms, or else a leaf that is written as `name`."""
 
     format: Format
     name: str = ""
     operator: Operator | None = None
-    operands: tuple["Term", ...] = ()
+    operands: tuple["Expression", ...] = ()
     ends: tuple[float, float] | None = None
     """The least and greatest value of a weight or constant."""
 
@@ -62,9 +62,9 @@ class Weight:
     high: float
 
 
-def subterms(roots: Iterable[Term], stop: Container[Term] = ()) -> list[Term]:
+def subterms(roots: Iterable[Expression], stop: Container[Expression] = ()) -> list[Expression]:
     """Every term below the roots, each after its operands. The terms in `stop` count as leaves."""
-    done: dict[Term, None] = {}
+    done: dict[Expression, None] = {}
     stack = list(roots)[::-1]
     while stack:
         term = stack[-1]
@@ -86,14 +86,14 @@ def define(name: str, parameters: Iterable[tuple[str, object]], sort: object, bo
     return f"(define-fun {name} ({listed}) {sort}{gap}{body})"
 
 
-def written(root: Term) -> str:
+def written(root: Expression) -> str:
     """The term as text. Whatever is shared or deeply nested gets a name by `let`."""
     order = subterms([root])
     uses = dict.fromkeys(order, 0)
     for term in order:
         for operand in term.operands:
             uses[operand] += 1
-    texts: dict[Term, str] = {}
+    texts: dict[Expression, str] = {}
     bindings: list[str] = []
     for term in order:
         if term.operator is None:
@@ -107,7 +107,7 @@ def written(root: Term) -> str:
     return "".join(bindings) + texts[root] + ")" * len(bindings)
 
 
-class Graph:
+class Definitions:
     """The terms of one model, each built once, and the definitions that they need."""
 
     def __init__(self, arithmetic: Arithmetic) -> None:
@@ -115,19 +115,23 @@ class Graph:
         self.formats = {arithmetic.format: None}
         self.weights: list[str] = []
         self.operators: dict[str, Operator] = {}
-        self._terms: dict[object, Term] = {}
+        self._terms: dict[object, Expression] = {}
 
-    def leaf(self, name: str, target: Format, ends: tuple[float, float] | None = None) -> Term:
+    def leaf(self, name: str, target: Format, ends: tuple[float, float] | None = None) -> Expression:
         self.formats[target] = None
-        return self._terms.setdefault((name, target), Term(target, name, ends=ends))
+        return self._terms.setdefault((name, target), Expression(target, name, ends=ends))
 
     def vector(self, name: str, size: int, target: Format) -> Array:
         return np.array([self.leaf(f"{name}{i}", target) for i in range(size)], object)
 
-    def applied(self, operator: Operator, operands: tuple[Term, ...]) -> Term:
-        return self._terms.setdefault((operator, operands), Term(operator.result, "", operator, operands))
+    def applied(self, operator: Operator, operands: tuple[Expression, ...]) -> Expression:
+        return self._terms.setdefault(
+            (operator, operands), Expression(operator.result, "", operator, operands)
+        )
 
-    def apply(self, kind: str, result: Format, body: Callable[[], str | None], *operands: Term) -> Term:
+    def apply(
+        self, kind: str, result: Format, body: Callable[[], str | None], *operands: Expression
+    ) -> Expression:
         sorts = tuple(operand.format for operand in operands)
         involved = dict.fromkeys([*sorts, result])
         name = kind if list(involved) == [self.arithmetic.format] else ".".join([kind, *map(str, involved)])
@@ -136,7 +140,7 @@ class Graph:
             self.operators[name] = Operator(kind, name, sorts, result, body)
         return self.applied(self.operators[name], operands)
 
-    def substituted(self, root: Term, replacements: dict[Term, Term]) -> Term:
+    def substituted(self, root: Expression, replacements: dict[Expression, Expression]) -> Expression:
         new = dict(replacements)
         for term in subterms([root], replacements):
             if term.operator is not None and term not in replacements:
@@ -144,25 +148,25 @@ class Graph:
         return new.get(root, root)
 
 
-def _each(function: Callable[..., Term], *arrays: Array) -> Array:
+def _each(function: Callable[..., Expression], *arrays: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
-class Terms(Operations):
-    """Arrays of `Term`s."""
+class Expressions(Operations):
+    """Arrays of `Expression`s."""
 
-    def __init__(self, arithmetic: Arithmetic, graph: Graph) -> None:
+    def __init__(self, arithmetic: Arithmetic, graph: Definitions) -> None:
         super().__init__(arithmetic)
         self.graph, self.format, self.mode = graph, arithmetic.format, arithmetic.rounding
 
     def _sibling(self, arithmetic: Arithmetic) -> Self:
         return type(self)(arithmetic, self.graph)
 
-    def literal(self, value: float, target: Format) -> Term:
+    def literal(self, value: float, target: Format) -> Expression:
         return self.graph.leaf(text.literal(value, target), target, (value, value))
 
-    def _weight(self, entry: Weight | Term | float) -> Term:
-        if isinstance(entry, Term):
+    def _weight(self, entry: Weight | Expression | float) -> Expression:
+        if isinstance(entry, Expression):
             return entry
         if not isinstance(entry, Weight):
             return self.literal(float(round_weights(np.array(entry), self.format)), self.format)
@@ -182,7 +186,7 @@ class Terms(Operations):
     def _map(self, kind: str, body: Callable[[], str | None], *arrays: Array) -> Array:
         return _each(functools.partial(self.graph.apply, kind, self.format, body), *arrays)
 
-    def convert(self, x: Term, target: Format) -> Term:
+    def convert(self, x: Expression, target: Format) -> Expression:
         if x.format == target:
             return x
         return self.graph.apply(
@@ -211,7 +215,7 @@ class Terms(Operations):
         if self.format.bits > TABLE_BITS:
             return None
         arguments = all_values(self.format)
-        return f"(ite (fp.isNaN a) a {text.step_function('a', arguments, function(arguments), self.format)})"
+        return circuits.table("a", arguments, function(arguments), self.format)
 
     def exp(self, x: Array) -> Array:
         return self._map("exponential", lambda: self._table(Numbers(self.arithmetic).exp), x)
@@ -230,27 +234,13 @@ class Terms(Operations):
         greater = functools.partial(self._map, "greater", lambda: text.greater("a", "b"))
         return sums.in_order("sequential", greater, terms)
 
-    @property
-    def term_format(self) -> Format:
-        """Of the products that are summed."""
-        return circuits.roomy(self.format.of_products) if self.arithmetic.fused else self.format
-
     def exact_product(self, a: Array, b: Array) -> Array:
-        wide = self.term_format
+        body = functools.partial(circuits.exact_product, "a", "b", self.format, self.mode)
+        return _each(
+            functools.partial(self.graph.apply, "product", circuits.product_format(self.format), body), a, b
+        )
 
-        def body() -> str:
-            left, right = (circuits.convert(x, self.format, wide, self.mode) for x in "ab")
-            return circuits.mul(left, right, wide, self.mode)
-
-        return _each(functools.partial(self.graph.apply, "product", wide, body), a, b)
-
-    def partial_format(self, count: int) -> Format:
-        """Of the partial sums of up to `count` terms."""
-        if self.arithmetic.sum == "exact":
-            return circuits.exact_format(self.term_format, count)
-        return self.arithmetic.accumulator
-
-    def accumulate(self, partial: Term, term: Term) -> Term:
+    def accumulate(self, partial: Expression, term: Expression) -> Expression:
         """Add exactly, and round once to the format of the partial sum."""
         target, mode = partial.format, self.mode
         if target.joined(term.format) == target:
@@ -258,16 +248,11 @@ class Terms(Operations):
             return self.graph.apply(
                 "add", target, lambda: circuits.add("a", "b", target, mode), partial, widened
             )
-
-        def body() -> str:
-            exact = circuits.exact_format(target.joined(term.format), 2)
-            a, b = circuits.convert("a", target, exact, mode), circuits.convert("b", term.format, exact, mode)
-            return circuits.convert(circuits.add(a, b, exact, mode), exact, target, mode)
-
+        body = functools.partial(circuits.fused_add, "a", "b", target, term.format, mode)
         return self.graph.apply("fused-add", target, body, partial, term)
 
     def sum(self, terms: Array) -> Array:
-        wide = self.partial_format(len(terms))
+        wide = circuits.partial_format(self.arithmetic, len(terms))
         entering = len(terms) if self.arithmetic.sum == "pairwise" else 1
         entered = _each(lambda term: self.convert(term, wide), terms[:entering])
         return self.cast(
@@ -280,10 +265,10 @@ class Use:
     """A term as an obligation writes it, by the names of model.smt2, and as Z3 expands it."""
 
     text: str
-    term: Term
+    term: Expression
 
     @staticmethod
-    def of(leaf: Term) -> "Use":
+    def of(leaf: Expression) -> "Use":
         return Use(leaf.name, leaf)
 
 
@@ -292,9 +277,9 @@ class Function:
     """A part of the forward pass that model.smt2 defines."""
 
     name: str
-    parameters: Sequence[Term]
-    body: Term
-    graph: Graph
+    parameters: Sequence[Expression]
+    body: Expression
+    graph: Definitions
 
     def definition(self) -> str:
         return define(

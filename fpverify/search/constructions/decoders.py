@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fpverify.search.constructions.formulas import Formula
-from fpverify.search.constructions.wiring import BIAS, Stream, Sum, Unit, affine
+from fpverify.search.constructions.formulas import Clauses
+from fpverify.search.constructions.wiring import BIAS, Residual, Sum, Unit, affine
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.formats import Arithmetic
 from fpverify.trusted.arithmetic.operations import Numbers
@@ -20,7 +20,7 @@ _VERDICT = "verdict"
 def _model(
     alphabet: Sequence[str],
     arithmetic: Arithmetic,
-    stream: Stream,
+    stream: Residual,
     layers: Sequence[Layer],
     positions: Array | None = None,
     negated: bool = False,
@@ -65,7 +65,7 @@ def finite(
     reciprocal = Numbers(arithmetic).div(np.ones(1), np.arange(1.0, len(places) + 2)).tolist()
     kinds = range(len(patterns))
     tokens: list[Unit] = [*letters, SEPARATOR]
-    stream = Stream(
+    stream = Residual(
         [*tokens, START, "reciprocal", *((name, k) for name in ("clash", "clashes") for k in kinds), _VERDICT]
     )
     passed: dict[Unit, Sum] = {token: {token: 1} for token in (*tokens, START)}
@@ -93,7 +93,7 @@ def finite(
     return _model(alphabet, arithmetic, stream, layers, negated=negated)
 
 
-def flags(alphabet: Sequence[str], arithmetic: Arithmetic, formula: Formula, detector: str) -> Model:
+def flags(alphabet: Sequence[str], arithmetic: Arithmetic, formula: Clauses, detector: str) -> Model:
     """Theorems 6.1 and 6.2. The first layer marks tokens, and the second detects each flag in one of three ways.
 
     `average`: one head averages the marks. A mark stays visible because the denominator stalls.
@@ -103,7 +103,7 @@ def flags(alphabet: Sequence[str], arithmetic: Arithmetic, formula: Formula, det
     """
     numbers, phases = range(len(formula.flags)), [("phase", i) for i in range(formula.period)]
     clock = phases if formula.period > 1 else []
-    stream = Stream(
+    stream = Residual(
         [
             *range(len(alphabet)),
             SEPARATOR,
@@ -138,7 +138,7 @@ def flags(alphabet: Sequence[str], arithmetic: Arithmetic, formula: Formula, det
 
 
 def _head_per_flag(
-    arithmetic: Arithmetic, stream: Stream, heads: int, infinite: bool, ffn: tuple[Affine, ...]
+    arithmetic: Arithmetic, stream: Residual, heads: int, infinite: bool, ffn: tuple[Affine, ...]
 ) -> Layer:
     target = arithmetic.format
     hidden, seen, query = -target.largest, 0.0, 1.0

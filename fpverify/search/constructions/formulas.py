@@ -31,7 +31,7 @@ class Clause:
 
 
 @dataclass(frozen=True)
-class Formula:
+class Clauses:
     """Accepts if some clause holds."""
 
     period: int
@@ -103,7 +103,7 @@ class _Cyclic:
         return frozenset(m for m in self.marks if flips(marks, m))
 
 
-def cyclic_formula(language: Automaton, period: int) -> Formula:
+def cyclic_formula(language: Automaton, period: int) -> Clauses:
     """For a language that is cyclic with this period; with period 1, a letter-set language."""
     finder = _Cyclic(language, period)
     flags = [frozenset((letter, period - 1) for letter in range(finder.letters))]  # a whole period has passed
@@ -136,7 +136,7 @@ def cyclic_formula(language: Automaton, period: int) -> Formula:
                 wider = Clause(None if dropped is None else clause.phase, kept)
                 clause = clause if any(holds(wider, other) for other in rejected) else wider
             clauses.append(clause)
-    return Formula(period, flags, clauses)
+    return Clauses(period, flags, clauses)
 
 
 def patterns(language: Automaton) -> list[list[list[int]]]:

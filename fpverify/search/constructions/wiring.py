@@ -23,7 +23,7 @@ def affine(inputs: Sequence[Unit], rows: Iterable[Sum]) -> Affine:
     return Affine(table[:, :-1], table[:, -1] if table[:, -1].any() else None)
 
 
-class Stream:
+class Residual:
     """The residual stream, whose coordinates have names."""
 
     def __init__(self, units: Iterable[Unit]) -> None:

@@ -8,7 +8,7 @@ from fpverify.forms.model_file import write_model
 from fpverify.forms.to_regex import to_regex
 from fpverify.search.elaborate import obligations
 from fpverify.search.elaborate.automata import Explorer
-from fpverify.search.elaborate.invariants import Stored
+from fpverify.search.elaborate.invariants import StoredProver
 from fpverify.search.elaborate.lattice.prover import by_lattice
 from fpverify.trusted.cases.rule import MOST_STATES, by_cases
 from fpverify.trusted.claims.claim import Claim
@@ -20,7 +20,7 @@ from fpverify.trusted.claims.evidence import (
     Identity,
     Invariant,
     Lattice,
-    Layer,
+    LayerScores,
     Part,
     Saturation,
     Unrolling,
@@ -78,11 +78,11 @@ def _unrolled(claim: Claim, part: Unrolling) -> list[Lemma]:
     return lemmas
 
 
-def elaborate(claim: Claim, part: Part | Layer, family: Family | None = None) -> list[Lemma]:
+def elaborate(claim: Claim, part: Part | LayerScores, family: Family | None = None) -> list[Lemma]:
     admit(claim, part, part.method)
     match part:
         case Invariant():
-            return [confirmed(claim, by_invariant(claim, part, Stored(part), family))]
+            return [confirmed(claim, by_invariant(claim, part, StoredProver(part), family))]
         case Exploration():
             return [by_automaton(claim, part.last, Explorer())[0].between(part.first, part.last)]
         case Saturation():
@@ -97,7 +97,7 @@ def elaborate(claim: Claim, part: Part | Layer, family: Family | None = None) ->
             return _unrolled(claim, part)
         case Identity():
             return [by_identity(claim, part)]
-        case Layer():
+        case LayerScores():
             if not isinstance(found := by_layer(claim, part), Lemma):
                 raise EvidenceError(f"Z3 finds two inputs of layer {part.first} with such a score")
             return [found]
@@ -130,7 +130,7 @@ def check(claim: Claim, verdict: str, evidence: Evidence, known: Iterable[Lemma]
     """Raises EvidenceError unless the evidence establishes that verdict on that claim."""
     known = list(known)
 
-    def source(claim: Claim, part: Part | Layer, family: Family | None) -> list[Lemma]:
+    def source(claim: Claim, part: Part | LayerScores, family: Family | None) -> list[Lemma]:
         wanted = (part, family, claim.subject)
         at_hand = [found for found in known if (found.part, found.family, found.subject) == wanted]
         return at_hand[:1] or elaborate(claim, part, family)

@@ -32,7 +32,7 @@ class BoxProver(Prover):
         return Sums(same_states, self.boxes(fold, (len(base), *shape)), np.ones((len(base), shape[0]), bool))
 
 
-class Stored(BoxProver):
+class StoredProver(BoxProver):
     """A part lists its boxes in the order in which the kernel asks for them."""
 
     def __init__(self, part: Invariant) -> None:

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from fpverify.errors import EvidenceError
-from fpverify.search.elaborate.invariants import Stored
+from fpverify.search.elaborate.invariants import StoredProver
 from fpverify.trusted.arithmetic.arrays import Array, distinct, pack
 from fpverify.trusted.arithmetic.bounds import Bounds, clip
 from fpverify.trusted.arithmetic.formats import Arithmetic, Format
@@ -89,7 +89,7 @@ def of_invariant(claim: Claim, part: Invariant, family: Family | None) -> list[Q
         raise EvidenceError(f"Z3 cannot prove the steps of this invariant: {reason}")
     steps: dict[Model, Steps] = {model: {} for model in claim.models}
     forwards = {model: BoxForward(model, _Noting(model.arithmetic, steps[model])) for model in claim.models}
-    observed_on_boxes(claim, invariant_words(claim, part, family), forwards, Stored(part), part.splits)
+    observed_on_boxes(claim, invariant_words(claim, part, family), forwards, StoredProver(part), part.splits)
     return [query for model in claim.models for query in _of_steps(steps[model], model.arithmetic)]
 
 

@@ -7,9 +7,10 @@ from fpverify.errors import EvidenceError, InternalError, LimitError
 from fpverify.search.elaborate.evidence import check
 from fpverify.search.engines.enumeration import enumerates, short_words
 from fpverify.search.engines.findings import Conclusion, Findings, parts_of
+from fpverify.search.engines.lineup import LATE, NEXT, PROVERS
 from fpverify.search.engines.planning import has_cause, polishing_time
-from fpverify.search.engines.portfolio import PROVERS, tasks
-from fpverify.search.engines.scheduling import Task, run
+from fpverify.search.engines.portfolio import tasks
+from fpverify.search.engines.scheduling import Attempt, run
 from fpverify.search.explain.causes import cause
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Evidence
@@ -53,7 +54,7 @@ class Decision:
             if role == "all" and findings.claim.up_to is None:
                 task.favoured_from *= _PATIENCE_ALONE
             if role != "all" and (task.name in PROVERS) == (role == "first"):
-                task.shared_from = 0.3 if role == "first" else 0.05
+                task.shared_from = LATE if role == "first" else NEXT / 2
         if not chosen and not findings.limits:
             findings.limits[self.engine] = "it does not apply to this question, arithmetic or number of steps"
         if role != "second":
@@ -73,7 +74,7 @@ class Decision:
     def _shortest_words(self) -> None:
         """These come before any step that cannot be interrupted, and what they show is published at once."""
         if self.engine == "auto" and enumerates(self.findings.claim):
-            task = Task("enumeration", short_words(self.findings))
+            task = Attempt("enumeration", short_words(self.findings))
             while task.step(self.findings):
                 pass
             self._update()

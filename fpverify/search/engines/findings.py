@@ -11,7 +11,7 @@ from fpverify.errors import InternalError
 from fpverify.search.elaborate.evidence import first_layers
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.demands import Observation
-from fpverify.trusted.claims.evidence import Evidence, Layer, Part, Pumped
+from fpverify.trusted.claims.evidence import Evidence, LayerScores, Part, Pumped
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.lemmas import Lemma, covered
 from fpverify.trusted.kernel.witnesses import Replay, label_of
@@ -27,7 +27,7 @@ PROBED_STEPS = 8
 
 
 def parts_of(lemmas: list[Lemma]) -> list[Part]:
-    return [found.part for found in lemmas if not isinstance(found.part, Layer)]
+    return [found.part for found in lemmas if not isinstance(found.part, LayerScores)]
 
 
 class Seen(NamedTuple):

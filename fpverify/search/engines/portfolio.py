@@ -1,29 +1,32 @@
-"""Which engines take a claim, and with what handicap and price."""
+"""Which engines take a claim. `lineup.py` has those for the usual claims, with their shares of the time."""
 
 import contextlib
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from fpverify.errors import EvidenceError, LimitError
-from fpverify.search.elaborate.export import operations
 from fpverify.search.elaborate.obligations import beyond_the_solver
-from fpverify.search.engines import lattice, leaps, search, solving, stalls, weights
+from fpverify.search.engines import search, solving, weights
 from fpverify.search.engines.automaton import applies, automaton
-from fpverify.search.engines.boundaries import boundaries
-from fpverify.search.engines.cases import cases
-from fpverify.search.engines.enumeration import enumeration, seconds_to_finish
 from fpverify.search.engines.findings import Findings, Work
 from fpverify.search.engines.invariants import invariants
 from fpverify.search.engines.learning import Learner
-from fpverify.search.engines.planning import NAMES, has_small_automaton
-from fpverify.search.engines.probe import Letters, horizon
-from fpverify.search.engines.pumping import pumping
+from fpverify.search.engines.lineup import (
+    AT_ONCE,
+    LATER,
+    NEXT,
+    PROVERS,
+    lineup,
+    takes_invariants,
+    takes_saturation,
+)
+from fpverify.search.engines.planning import NAMES
+from fpverify.search.engines.probe import Letters
 from fpverify.search.engines.saturation import saturation
-from fpverify.search.engines.scheduling import Task, is_hopeless, run
-from fpverify.search.engines.sparse import sparse_words
+from fpverify.search.engines.scheduling import Attempt, is_hopeless, run
 from fpverify.search.engines.vectors import vectors
-from fpverify.trusted.cases import rule as case_rule
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.demands import Output
 from fpverify.trusted.claims.evidence import Identity
@@ -33,20 +36,10 @@ from fpverify.trusted.kernel.scope import SCOPES, out_of_scope
 from fpverify.trusted.kernel.verdicts import outside
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.lattice.rule import obstacle as lattice_obstacle
-from fpverify.trusted.model.words import budget, indices
+from fpverify.trusted.model.words import indices
 from fpverify.trusted.simulator.pumping import never_settles
 
-PROVERS = ("saturation", "invariant", "automaton", "cases", "smt")
 _STEPS_FOR_A_SAMPLE = 8
-_PAIRED_LETTERS_A_SECOND = 400
-"""A proof of collapse looks at every pair of letters, in steps that cannot be interrupted."""
-
-
-def _walks_to_stalls(claim: Claim) -> bool:
-    """Whether families can be pumped by writing them out. The online softmax has no shortcuts on the way."""
-    arithmetic = claim.model.arithmetic.of_attention
-    stall = 2**arithmetic.format.mantissa_bits * arithmetic.block
-    return arithmetic.softmax != "online" or stall < horizon(claim.model)
 
 
 def _obstacle(task: str, engine: str, claim: Claim) -> str | None:
@@ -61,13 +54,13 @@ def _obstacle(task: str, engine: str, claim: Claim) -> str | None:
     return out_of_scope(method, claim) if method in SCOPES else None
 
 
-def tasks(findings: Findings, engine: str) -> list[Task]:
+def tasks(findings: Findings, engine: str) -> list[Attempt]:
     """Those that can take the claim. Why any other cannot goes into the findings."""
     claim, result = findings.claim, []
     if any(model.is_large for model in claim.models):
         findings.limits["proofs"] = "the model is too large for anything but a search among a few words"
         searches = engine in ("auto", "search") and claim.is_refuted_by_outputs
-        return [Task("search", search.one_by_one(findings))] * searches
+        return [Attempt("search", search.one_by_one(findings))] * searches
     if claim.any_kernel and (reason := lattice_obstacle(claim)):
         findings.limits["lattice"] = reason
     rules_most_out = engine == "auto" and (claim.any_kernel or not claim.is_regular)
@@ -79,116 +72,58 @@ def tasks(findings: Findings, engine: str) -> list[Task]:
     return [] if is_hopeless(findings, result) else result
 
 
-def _candidates(findings: Findings, engine: str) -> list[Task]:
+def _candidates(findings: Findings, engine: str) -> list[Attempt]:
     claim = findings.claim
     if claim.about_vectors:
-        return [Task(engine, vectors(findings, engine == "smt"))]
-    constant, outputs = isinstance(claim.steps, int), not claim.about_scores
-    growing = claim.steps in ("n", "n^2")
+        return [Attempt(engine, vectors(findings, engine == "smt"))]
     if claim.seeks_language:
-        exact = engine in ("auto", "automaton") and applies(claim)
-        result = [Task("learning", _learn_language(findings, engine))] * (
-            engine != "automaton" and claim.steps != "all"
-        )
-        return result + [Task("automaton", automaton(findings), 0.2)] * exact
-    pumps = claim.pairs_words and claim.up_to is None
-    steppable = constant and outputs and all(m.arithmetic.sum == "sequential" for m in claim.models)
+        return list(_for_a_language(findings, engine))
     if claim.model.has_ranges:
-        table = [
-            (not outputs or not growing, Task("saturation", saturation(findings))),
-            (
-                steppable if engine == "smt" else outputs and constant,
-                Task("invariant", invariants(findings, engine == "smt"), 0.1),
-            ),
-            (
-                not findings.seeks_bound and claim.steps != "all",
-                Task("smt", weights.solve(findings, is_alone=engine == "smt"), 0.2, 0.25),
-            ),
-            (True, Task("search", _sample_weights(findings), 0.1, pumps=True)),
-        ]
         wanted = {"auto": NAMES, "smt": ("smt", "invariant")}.get(engine, (engine,))
-        return [task for fits, task in table if fits and task.name in wanted]
+        return [attempt for attempt in _for_ranges(findings, engine == "smt") if attempt.name in wanted]
     if engine == "smt":
-        if findings.seeks_bound and not steppable:
-            findings.limits["smt"] = (
-                "at every length, it needs sequential sums and a constant number of steps"
-            )
-        result = [Task("smt", solving.unrolling(findings, is_alone=True), 0.01)] * (claim.steps != "all")
-        if steppable and claim.up_to is None:
-            result.append(Task("invariant", invariants(findings, solver=True)))
-            result += [Task("families", solving.families(findings), 0.1)] * findings.seeks_bound
-        return result
-    deep, enumerating = max(len(m.layers) for m in claim.models) > 1, seconds_to_finish(claim)
-    # One step of these cannot be interrupted, so they wait for about as long as it will take.
-    invariant_delay = min(claim.first, 4096) ** 2 / 2e4 * deep
-    can_steer = lattice.applies(claim) and not out_of_scope("lattice", claim.but(any_kernel=False))
-    lattice_patience = 0.5 if claim.up_to is None else 0.1
-    single_words = claim.has_shortest
-    automaton_delay = 0.05 if has_small_automaton(claim) or (claim.up_to or 65) <= 64 else 0.2
-    solver_delay = min(operations(claim, claim.up_to or 0), 10**9) / 2000
-    cases_delay = 5.0 if not case_rule.is_listed(claim.model) else 0.5 if findings.seeks_bound else 0.1
-    table = [
-        (
-            outputs,
-            Task(
-                "enumeration",
-                enumeration(findings),
-                0.07 * (0.1 < enumerating < 60),
-                min(2, 0.05 + enumerating / 30),
-            ),
-        ),
-        (pumps and _walks_to_stalls(claim), Task("pumping", pumping(findings), 0.01, 0.4)),
-        (
-            pumps and leaps.applies(claim, budget(findings.probed.steps, 0)),
-            Task("pumping", leaps.leaps(findings), 0.01, 0.1),
-        ),
-        (pumps and stalls.applies(claim), Task("pumping", stalls.stalls(findings), 0.3, 0.1)),
-        (not outputs or not growing, Task("saturation", saturation(findings), 0.0 if not outputs else 0.03)),
-        (
-            outputs and constant,
-            Task(
-                "invariant",
-                invariants(findings),
-                0.02 if claim.target_is_given else 0.2 + invariant_delay,
-            ),
-        ),
-        (outputs, Task("search", search.loops(findings), 0.04, 1 if pumps else 0.3)),
-        (not outputs, Task("search", search.bad_scores(findings), 0.01)),
-        (
-            applies(claim),
-            Task(
-                "automaton", automaton(findings), automaton_delay, 0.02 if has_small_automaton(claim) else 0.5
-            ),
-        ),
-        (
-            case_rule.applies(claim),
-            Task("cases", cases(findings), cases_delay, 2 if findings.seeks_bound else 0.2),
-        ),
-        (outputs, Task("search", search.short_edits(findings), 0.04 if 8 < claim.first <= 96 else 0.2, 2)),
-        (
-            lattice.applies(claim),
-            Task("lattice", lattice.lattice(findings), 0.08, favoured_from=lattice_patience),
-        ),
-        (can_steer, Task("search", lattice.steering(findings), 0.5)),
-        (
-            claim.target_is_given,
-            Task("search", boundaries(findings), 0.3 if claim.is_regular else 0.02, 0.5),
-        ),
-        (claim.pairs_words and deep, Task("search", sparse_words(findings), 0.4, 0.5)),
-        (single_words, Task("search", search.needles(findings), 0.2, 0.5)),
-        (single_words, Task("search", search.deep_needles(findings), 0.5, 2)),
-        (outputs, Task("search", search.long_edits(findings), 0.04 if claim.first > 96 else 0.2)),
-        (
-            claim.up_to is not None and claim.steps != "all",
-            Task("smt", solving.unrolling(findings, is_alone=False), 2.0 + solver_delay, 2),
-        ),
-    ]
-    for _, task in table if claim.pairs_words else ():
-        task.clock += (claim.model.letters / _PAIRED_LETTERS_A_SECOND) ** 2 * (task.name in PROVERS)
+        return list(_with_the_solver(findings))
     if engine == "auto" and claim.other is not None:
         with contextlib.suppress(EvidenceError):
             findings.proved(by_identity(claim, Identity()))
-    return [task for fits, task in table if fits and engine in ("auto", task.name)]
+    found = lineup(findings)
+    return [attempt for attempt in found if engine in ("auto", attempt.name)]
+
+
+def _for_a_language(findings: Findings, engine: str) -> Iterator[Attempt]:
+    if engine != "automaton" and findings.claim.steps != "all":
+        yield Attempt("learning", _learn_language(findings, engine))
+    if engine in ("auto", "automaton") and applies(findings.claim):
+        yield Attempt("automaton", automaton(findings), clock=LATER)
+
+
+def _has_solver_steps(claim: Claim) -> bool:
+    """Whether an invariant's steps can be put to Z3."""
+    is_sequential = all(model.arithmetic.sum == "sequential" for model in claim.models)
+    return takes_invariants(claim) and is_sequential
+
+
+def _for_ranges(findings: Findings, solver: bool) -> Iterator[Attempt]:
+    claim = findings.claim
+    if takes_saturation(claim):
+        yield Attempt("saturation", saturation(findings))
+    if _has_solver_steps(claim) if solver else takes_invariants(claim):
+        yield Attempt("invariant", invariants(findings, solver), clock=NEXT)
+    if not findings.seeks_bound and claim.steps != "all":
+        yield Attempt("smt", weights.solve(findings, is_alone=solver), clock=LATER, price=1 / 4)
+    yield Attempt("search", _sample_weights(findings), clock=NEXT, pumps=True)
+
+
+def _with_the_solver(findings: Findings) -> Iterator[Attempt]:
+    claim = findings.claim
+    if findings.seeks_bound and not _has_solver_steps(claim):
+        findings.limits["smt"] = "at every length, it needs sequential sums and a constant number of steps"
+    if claim.steps != "all":
+        yield Attempt("smt", solving.unrolling(findings, is_alone=True), clock=AT_ONCE)
+    if _has_solver_steps(claim) and claim.up_to is None:
+        yield Attempt("invariant", invariants(findings, solver=True))
+        if findings.seeks_bound:
+            yield Attempt("families", solving.families(findings), clock=NEXT)
 
 
 def _learn_language(findings: Findings, engine: str) -> Work:

@@ -13,7 +13,7 @@ _FOR_EVERY_LENGTH = ("saturation", "invariant", "automaton", "cases", "pumping",
 
 
 @dataclass
-class Task:
+class Attempt:
     """`clock` starts at a handicap and runs at `price` times real time. The task that is least far on goes next."""
 
     name: str
@@ -51,14 +51,14 @@ class Task:
         return True
 
 
-def is_hopeless(findings: Findings, waiting: list[Task]) -> bool:
+def is_hopeless(findings: Findings, waiting: list[Attempt]) -> bool:
     """Words of bounded length can neither give an L nor refute them all."""
     may_decide = any(task.pumps or task.name in _FOR_EVERY_LENGTH for task in waiting)
     have_given_up = bool(findings.limits) and not may_decide
     return findings.seeks_bound and have_given_up and findings.bound is None
 
 
-def run(findings: Findings, waiting: list[Task], polish: float, lingers: bool = False) -> Work:
+def run(findings: Findings, waiting: list[Attempt], polish: float, lingers: bool = False) -> Work:
     """Before each step, yield the seconds that it should take. Ends once a conclusion is final or polished.
 
     If it `lingers`, the time for polishing starts again whenever an engine says that it keeps going.
@@ -79,7 +79,7 @@ def run(findings: Findings, waiting: list[Task], polish: float, lingers: bool = 
                 and all(t.name != "shrink" for t in waiting)
             ):
                 waiting.append(
-                    Task("shrink", search.shrinking(findings), min(t.clock for t in waiting), 0.25)
+                    Attempt("shrink", search.shrinking(findings), min(t.clock for t in waiting), 0.25)
                 )
             waiting = [t for t in waiting if time.monotonic() + t.estimate / t.price < stop]
             if not waiting:

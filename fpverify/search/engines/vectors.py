@@ -6,7 +6,7 @@ from fpverify.search.engines.findings import Conclusion, Findings, Work
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.rounding import round_weights
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.evidence import Evidence, Layer, Vectors
+from fpverify.trusted.claims.evidence import Evidence, LayerScores, Vectors
 from fpverify.trusted.kernel.lemmas import Lemma
 from fpverify.trusted.model.numbers import from_array
 from fpverify.trusted.simulator import scores
@@ -42,7 +42,7 @@ def vectors(findings: Findings, solver_only: bool) -> Work:
     for use_solver, layer in [(s, i) for s in (False, True)[solver_only:] for i in open_layers]:
         if use_solver:
             findings.report(f"Z3 is solving for layer {layer}")
-            pair = by_layer(claim, Layer(layer, solver_only))
+            pair = by_layer(claim, LayerScores(layer, solver_only))
         else:
             pair = _extreme_pair(claim, layer)
         if isinstance(pair, Lemma):

@@ -13,7 +13,7 @@ from fpverify.trusted.arithmetic.arrays import Array, distinct
 from fpverify.trusted.arithmetic.bounds import box, hull, hull_by, join, point
 from fpverify.trusted.arithmetic.rounding import quiet, round_weights
 from fpverify.trusted.cases.ratios import Ratios
-from fpverify.trusted.cases.walks import Items, Sums, Walk, require_finite
+from fpverify.trusted.cases.walks import Items, LastSums, Walk, require_finite
 from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.kernel.inputs import Inputs
 from fpverify.trusted.kernel.layers import embedded
@@ -69,7 +69,7 @@ class _Rest:
     """The decoder from the second layer's sums on. A row is a box of the last vector and then of the numerator."""
 
     def __init__(
-        self, boxes: BoxForward, sums: Sums, ratios: Ratios, edge: Array, vectors: Array, allowed: Array
+        self, boxes: BoxForward, sums: LastSums, ratios: Ratios, edge: Array, vectors: Array, allowed: Array
     ) -> None:
         """Each of the last `vectors` has its `edge`. `allowed` is by edge."""
         self.boxes, self.ratios, self.width = boxes, ratios, vectors.shape[1]

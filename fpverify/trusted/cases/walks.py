@@ -36,7 +36,7 @@ class Items(NamedTuple):
         return Items(*(part[rows] for part in self))
 
 
-class Sums(NamedTuple):
+class LastSums(NamedTuple):
     """A row for each last edge and lane: the numerator before the last position, and that position's product."""
 
     edge: Array
@@ -120,7 +120,7 @@ class Walk:
         """For each edge, whether it can come before one of these."""
         return np.asarray(self._carried_back(self._source[edges], np.zeros_like(edges))[self._target] == 0)
 
-    def sums(self, items: Items, last: Items) -> Generator[None, None, Sums]:
+    def sums(self, items: Items, last: Items) -> Generator[None, None, LastSums]:
         """For inputs that end with one of `last`."""
         require_finite(items.scores, items.values, last.scores, last.values)
         found = []
@@ -131,7 +131,7 @@ class Walk:
                 yield
         if not found:
             raise EvidenceError("the bounds allow no result at all, so they prove nothing")
-        return Sums(*map(np.concatenate, zip(*found)))
+        return LastSums(*map(np.concatenate, zip(*found)))
 
     def _maxima(self, scores: Array, floor: float) -> Array:
         """Boxes that between them hold every one of the scores from `floor` on."""
@@ -194,7 +194,7 @@ class Walk:
         by_arc = source[by_target], bundle[by_target], target[by_target]
         return _Graph(*by_node, *by_arc, np.column_stack([first[some], last[some]]))
 
-    def _lanes(self, graph: _Graph, moves: _Moves, ends: _Moves) -> Iterator[Sums]:
+    def _lanes(self, graph: _Graph, moves: _Moves, ends: _Moves) -> Iterator[LastSums]:
         boxes = self.boxes
         node, end, final = self._after(graph.state, graph.level, ends)
         real = ((graph.peaked[node] == 1) | ends.peak[end]) & (self._levels["high"][final] >= boxes.shifted)
@@ -214,7 +214,7 @@ class Walk:
             own = boxes.products(ends.terms[end[ways]], denominators[lane[ways]], ends.values[end[ways]])
             require_finite(numerators, own)
             weights = boxes.shares(moves.terms, lanes[-1:]) if boxes.divides_weights else moves.terms
-            yield Sums(
+            yield LastSums(
                 ends.edge[end[ways][first]],
                 denominators[lane[ways][first]],
                 hull_by(numerators, row, len(first)),

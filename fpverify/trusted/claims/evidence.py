@@ -111,7 +111,7 @@ Part = Enumeration | Unrolling | Saturation | Invariant | Exploration | Cases | 
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerScores:
     """For a claim about vectors, whose lemmas go by layer and not by length. No certificate lists these."""
 
     first: int

@@ -39,7 +39,7 @@ class Positions(Protocol):
     def sum(self, terms: Terms, key: list[Array]) -> Totals: ...
 
 
-class Heads(NamedTuple):
+class HeadCases(NamedTuple):
     """By case, then by head."""
 
     query: Array
@@ -57,7 +57,7 @@ def score_table(forward: Domain, layer: int, queries: Array, keys: Array, limit:
 
 def attend(
     forward: Domain, layer: int, positions: Positions, queries: Array, keys: Array, values: Array, limit: int
-) -> Heads:
+) -> HeadCases:
     """Begins with one case for each query. Keys and values are by item. `limit` is on the size of a table."""
     forward, parts = forward.of(layer), forward.model.layers[layer]
     head = _Head(forward, layer, positions, values, limit, *score_table(forward, layer, queries, keys, limit))
@@ -112,7 +112,7 @@ class _Head:
         else:
             self.maximum = queries[..., 0]  # a plain softmax ignores it
 
-    def in_two_folds(self) -> Heads:
+    def in_two_folds(self) -> HeadCases:
         forward = self.forward
         denominator = forward.denominator(
             self._split(self.positions.sum(self._terms, [self.query, self.maximum]))
@@ -126,9 +126,9 @@ class _Head:
         )
         totals = self.positions.sum(products, key)
         numerator, denominator = self._split(totals), denominator[totals.parent]
-        return Heads(self.asker, denominator, forward.normalise(numerator, denominator))
+        return HeadCases(self.asker, denominator, forward.normalise(numerator, denominator))
 
-    def in_one_fold(self) -> Heads:
+    def in_one_fold(self) -> HeadCases:
         """On points, for the online softmax and for a head that picks."""
 
         def steps(cases: Array) -> Array:
@@ -136,11 +136,11 @@ class _Head:
 
         state = self._split(self.positions.sum(steps, [self.query]))
         denominator = state[..., online.DENOMINATOR]
-        return Heads(
+        return HeadCases(
             self.asker, denominator, self.forward.normalise(state[..., online.NUMERATOR], denominator)
         )
 
-    def online_bounds(self, forward: BoxForward) -> Heads:
+    def online_bounds(self, forward: BoxForward) -> HeadCases:
         """Both sums in one fold, the denominator as the first coordinate. `online.py` has the argument."""
         ones = point(np.ones((*self.values.shape[:-1], 1)))
         running = online.running_sums(forward.inner, np.concatenate([ones, self.values], axis=-1))
@@ -157,9 +157,9 @@ class _Head:
             running["high"],
         )
         denominator = forward.denominator(sums[..., 0])
-        return Heads(self.asker, denominator, forward.normalise(sums[..., 1:], denominator))
+        return HeadCases(self.asker, denominator, forward.normalise(sums[..., 1:], denominator))
 
-    def picked_bounds(self) -> Heads:
+    def picked_bounds(self) -> HeadCases:
         """Any position whose score may be the greatest may be the one."""
 
         def candidates(cases: Array) -> Array:
@@ -171,9 +171,9 @@ class _Head:
         greatest = self._split(self.positions.maximum(candidates, [self.query, self.maximum]))
         result = picking.picked(greatest.reshape(*self.maximum.shape, -1))
         ones = point(np.ones(self.maximum.shape))
-        return Heads(self.asker, ones, self.forward.normalise(result, ones))
+        return HeadCases(self.asker, ones, self.forward.normalise(result, ones))
 
-    def zero_at_the_start(self, found: Heads) -> Heads:
+    def zero_at_the_start(self, found: HeadCases) -> HeadCases:
         """Under a strict mask, the first position sees nothing. Only there is the greatest of zeros -inf."""
         zero = self.forward.inner.constant(0)
         parent, greatest = self.positions.maximum(
@@ -181,9 +181,9 @@ class _Head:
         )
         asker, denominator, result = (part[parent] for part in found)
         if not isinstance(self.forward, BoxForward):
-            return Heads(asker, denominator, np.where(greatest[..., None] < 0, zero, result))
+            return HeadCases(asker, denominator, np.where(greatest[..., None] < 0, zero, result))
         may_be_first, may_be_later = (greatest["low"] < 0)[..., None], (greatest["high"] >= 0)[..., None]
-        return Heads(
+        return HeadCases(
             asker,
             denominator,
             join(np.where(may_be_first, zero, NOTHING), np.where(may_be_later, result, NOTHING)),

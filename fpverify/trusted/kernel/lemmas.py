@@ -13,7 +13,7 @@ from types import MappingProxyType
 from fpverify.errors import ContradictionError, EvidenceError, quote
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.demands import Observation, Output
-from fpverify.trusted.claims.evidence import Layer, Part
+from fpverify.trusted.claims.evidence import LayerScores, Part
 from fpverify.trusted.claims.ruling import Family
 from fpverify.trusted.kernel.scope import out_of_scope
 from fpverify.trusted.model.decoder import Model
@@ -40,7 +40,7 @@ class Lemma:
     """No word of `first` to `last` letters gives another observation. With a `family`, only its words are meant."""
 
     subject: tuple[object, ...]
-    part: Part | Layer
+    part: Part | LayerScores
     lengths: Lengths
     why: str
     trusts: tuple[str, ...]
@@ -71,11 +71,11 @@ class Lemma:
         return dataclasses.replace(self, trusts=(*self.trusts, trust))
 
 
-Source = Callable[[Claim, Part | Layer, Family | None], list[Lemma]]
+Source = Callable[[Claim, Part | LayerScores, Family | None], list[Lemma]]
 """Untrusted: it gets lemmas for a part of the evidence out of the rules. Their subjects and lengths are checked."""
 
 
-def admit(claim: Claim, part: Part | Layer, method: str) -> None:
+def admit(claim: Claim, part: Part | LayerScores, method: str) -> None:
     """Every rule begins here, under its own name."""
     if not 0 <= part.first < 2**512 or (part.last is not None and part.last < part.first):
         raise EvidenceError(
@@ -87,7 +87,7 @@ def admit(claim: Claim, part: Part | Layer, method: str) -> None:
 
 def lemma(
     claim: Claim,
-    part: Part | Layer,
+    part: Part | LayerScores,
     found: Lengths | Iterable[Observation],
     why: str,
     trusts: Iterable[str],

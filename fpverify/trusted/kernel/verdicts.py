@@ -13,7 +13,7 @@ from fpverify.trusted.arithmetic.rounding import require_ieee_mode
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import (
     Evidence,
-    Layer,
+    LayerScores,
 )
 from fpverify.trusted.claims.ruling import Ruling
 from fpverify.trusted.kernel.lemmas import (
@@ -89,8 +89,10 @@ def for_any_kernel(refuted: Ruling) -> Ruling:
 
 def _proof_by_layers(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
     depth = len(claim.model.layers)
-    lemmas = [found for layer in range(depth) for found in source(claim, Layer(layer, evidence.solver), None)]
-    if not all(isinstance(found.part, Layer) for found in lemmas):
+    lemmas = [
+        found for layer in range(depth) for found in source(claim, LayerScores(layer, evidence.solver), None)
+    ]
+    if not all(isinstance(found.part, LayerScores) for found in lemmas):
         raise EvidenceError("a claim about vectors needs a lemma for each layer")
     establish(claim, lemmas, depth - 1)
     trusts = trusts_of(lemmas)

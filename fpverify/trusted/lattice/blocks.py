@@ -70,10 +70,12 @@ class Enclosures(Numbers):
         return type(self)(arithmetic, self.tolerance.kernels, self.ledger)
 
     def cast(self, x: Any) -> Any:
+        """Half the largest value cannot round to inf. `tiny` counts once for the result, and once for reading it."""
         self.ledger.require(x.size <= self.tolerance.largest / 2)
         return x.widened(self.tolerance.relative(1) * x.size + 2 * self.tolerance.tiny)
 
     def add(self, a: Any, b: Any) -> Any:
+        """Each operand may be read as 0 if it is subnormal. The third `tiny` is spare."""
         operands = SPARE * (a.size + b.size) + 3 * self.tolerance.tiny
         return self.ledger.named(self.cast(a.plus(b).widened(operands)))
 
@@ -158,6 +160,8 @@ class ZonotopeForward(Forward[Enclosures]):
 
         # If products may be rounded, so may the sum before it gets its bias.
         terms, extra = x.size @ sizes + np.abs(bias), int(tolerance.may_round_products)
+        # A subnormal weight loses an input's size, and a subnormal input a weight's. Each of the `inputs + 2`
+        # additions, with the bias and a starting 0, may lose `tiny` in its product, its two operands and its result.
         flushes = x.size.sum(axis=1, keepdims=True) + sizes.sum(axis=0) + 4 * (inputs + 2)
         error = tolerance.relative(extra, inputs + 2, weights=1) * terms
         error += tolerance.tiny * flushes * (1 + tolerance.relative(1, inputs + 2))
@@ -175,24 +179,36 @@ class ZonotopeForward(Forward[Enclosures]):
             slack = x.slack + _mean(x.slack)
             centred = Zonotope(x.centre - _mean(x.centre), x.noise - _mean(x.noise), slack)
 
+        # A mean of squares takes `width` additions. Its other steps are at most 8: a cast, the centring and the square,
+        # each of which counts twice, and the division by the width, perhaps as a product with a rounded reciprocal.
         mean_square, summing = _mean(x.size**2) + weights.epsilon, tolerance.relative(8, width)
         mean_size = np.sqrt(mean_square)
+        # As the mean square less the squared mean, the variance has that error once from the first and twice from the
+        # second. The fourth covers the product of errors. Each of the 8 steps may also lose a subnormal.
         variance_error = 4 * summing * mean_square + 8 * tolerance.tiny * (1 + mean_size)
         result, least_root = self._over_root(centred, weights.epsilon, variance_error)
 
         gain = np.ones(width) if weights.weight is None else weights.weight
         bias = np.zeros(width) if weights.bias is None else weights.bias
+        # A kernel may scale x and its mean apart, so errors are relative to both, and not to their difference.
         operands = x.size + 2 * mean_size * weights.centres
-        any_step = (1 + operands) * (1 + 1 / least_root) * (1 + np.abs(gain)) + np.abs(bias)
+        # The 8 steps: a cast, the centring, adding epsilon, the root, its reciprocal, two products and the bias.
         steps = tolerance.relative(8, ulps=ROOT_ULPS, weights=1)
         mean_error = 2 * summing * mean_size * weights.centres
         error = (mean_error + steps * operands) / least_root * np.abs(gain) + steps * np.abs(bias)
         error += (
             tolerance.any_kernel * self.ops.tolerance.tiny * (1 + result.size)
         )  # a gain or bias read as 0
+
+        # This bounds every product of some of the three factors, in whatever order they are taken. So it bounds each
+        # step's result, and how much the later steps can enlarge what that one lost to underflow.
+        any_step = (1 + operands) * (1 + 1 / least_root) * (1 + np.abs(gain)) + np.abs(bias)
+        # Each of the 8 steps can lose `tiny` in two operands and in its result, which is less than 32 in all.
+        underflow = 32 * tolerance.tiny * any_step
+        # The factor 4 leaves room for the roundings, which `summing <= 1/2` keeps below it.
         self.ledger.require((summing <= 1 / 2) & (4 * width * (1 + mean_square) <= tolerance.largest))
         self.ledger.require(4 * any_step <= tolerance.largest)
-        return self.ops.cast(result.times(gain, bias).widened(error + 32 * tolerance.tiny * any_step))
+        return self.ops.cast(result.times(gain, bias).widened(error + underflow))
 
     def _over_root(self, z: Zonotope, epsilon: float, variance_error: Array) -> tuple[Zonotope, Array]:
         """z / root, where root**2 is mean(z**2) + epsilon give or take the error; and a lower bound on the root.

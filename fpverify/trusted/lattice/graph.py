@@ -53,7 +53,7 @@ class Cone:
         return np.asarray(self.table(costs)[self.source[self.asked]] + costs[self.asked])
 
 
-class Graph:
+class CountGraph:
     """Arrays by edge, in *waves*: those of one wave have one position and different targets. Positions rise."""
 
     def __init__(self, inputs: Inputs) -> None:

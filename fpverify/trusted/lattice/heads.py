@@ -85,9 +85,12 @@ def _scores(
     summing = tolerance.relative(6 + bool(tolerance.kernels.leeway), coordinates + 1, weights=1)
     rescalings = count * tolerance.may_use_softmax("online")
     middle = (middle - common) * scale
+    # A term's product, its addition and the scale's steps lose at most 16 subnormals, each times at most `any_step`.
     radius = radius * abs(scale) + summing * terms + 16 * tolerance.tiny * any_step
     radius += SPARE * (greatest_key * query.size[0]).sum(axis=1) * abs(scale)
+    # The shift rounds the distance to the maximum: once in the term, and once over all the rescalings together.
     radius += tolerance.relative(2) * ((middle + radius).max(axis=0) - (middle - radius))
+    # A relative error of exp is an absolute one of its argument. Each rescaling has an exp of its own.
     radius += tolerance.relative(1 + rescalings, ulps=EXP_ULPS + RESCALING_ULPS * rescalings)
     radius += rescalings * tolerance.tiny
 
@@ -107,9 +110,12 @@ def _rounding(
     least, most = np.ones_like(denominators[0]), counts
     if inner.may_use_softmax("plain"):
         least, most = np.minimum(least, denominators[0]), np.maximum(most, denominators[1])
+    # Each of the two sums has `counts + 1` additions. The other roundings are fewer than 8: the total, its reciprocal,
+    # the share, the product, the numerator and the result. At each position those may also lose a subnormal.
     relative, flushed = inner.relative(8, 2 * counts + 2), 8 * counts * inner.tiny / least
     if inner.may_use_softmax("online"):
-        # It rescales both sums at each block, and narrows the numerator's weights.
+        # At each block, both sums take a product and an addition more: at most 4 roundings for each position. It
+        # also narrows the numerator's weights to the model's format.
         relative = (1 + inner.relative(4 * counts + 10)) * (1 + outer.relative(1)) - 1
         flushed = flushed + 8 * counts * (counts * inner.tiny + outer.tiny)
     flushed = flushed + 4 * most * inner.tiny  # the reciprocal of a denominator

@@ -21,7 +21,7 @@ from fpverify.trusted.kernel.lemmas import ERROR_BOUNDS, Lemma, admit, lemma
 from fpverify.trusted.languages import dfa
 from fpverify.trusted.languages.automaton import restrict, trim
 from fpverify.trusted.lattice.blocks import ZonotopeForward
-from fpverify.trusted.lattice.graph import Cone, Graph
+from fpverify.trusted.lattice.graph import Cone, CountGraph
 from fpverify.trusted.lattice.heads import Averages, Hints, averages
 from fpverify.trusted.lattice.tolerances import MOST_TERMS, SPARE
 from fpverify.trusted.lattice.zonotopes import Zonotope
@@ -89,7 +89,7 @@ class Horizon:
         words = trim(partitioned(words, partition, limit))
         inputs = Inputs.of(model, model.alphabet, words, [], limit)
         self._seen: set[Observation] = {(int(w.label[0]), ((),)) for _, w in empty_input(inputs, words)}
-        self._forward, self.graph = ZonotopeForward(model, claim.any_kernel), Graph(inputs)
+        self._forward, self.graph = ZonotopeForward(model, claim.any_kernel), CountGraph(inputs)
         self._longest, self._layer = part.last, 0
         self._margins = np.full(len(self.graph.token), -np.inf)
         self._allowed = np.zeros((self.graph.label.max(initial=-1) + 1, len(model.outputs)), bool)

@@ -115,7 +115,7 @@ class LayerEntry(Record):
     distance_bias: list[list[Annotated[float, PlainValidator(to_number)]]] | None = None
 
 
-class Settings(Record):
+class ArithmeticKeys(Record):
     format: str | None = None
     rounding: str | None = None
     sum: str | None = None
@@ -143,7 +143,7 @@ class ModelFile(Record):
     start: str | None = None
     separator: str | None = None
     accept: list[str] | None = None
-    arithmetic: Settings
+    arithmetic: ArithmeticKeys
     embedding: Matrix
     positions: Any = None
     layers: list[LayerEntry]

@@ -1,5 +1,7 @@
 """Rounded operations as FPSort terms. None is written until the installed Z3 has been seen to compute it.
 
+This is the one place where an operation becomes SMT-LIB: for unrolling, `encode`, `--proof` and `--smtlib` alike.
+
 An operation has a few *routes*, expressions that mean the same by IEEE 754. The first that passes its trial
 (`trials.py`) is used for the rest of the process. If none does, the query is not written, and there is no verdict.
 """
@@ -9,7 +11,8 @@ import re
 from collections.abc import Iterator
 
 from fpverify.errors import LimitError
-from fpverify.trusted.arithmetic.formats import Format
+from fpverify.trusted.arithmetic.arrays import Array
+from fpverify.trusted.arithmetic.formats import Arithmetic, Format
 from fpverify.trusted.smt import text
 from fpverify.trusted.smt.session import session
 
@@ -106,6 +109,35 @@ def div(a: str, b: str, target: Format, mode: str) -> str:
 
 def sqrt(x: str, target: Format, mode: str) -> str:
     return _written("sqrt", target, target, mode, a=x)
+
+
+def product_format(source: Format) -> Format:
+    """One that holds every product of two values."""
+    return roomy(source.of_products)
+
+
+def partial_format(arithmetic: Arithmetic, count: int) -> Format:
+    """Of the partial sums of up to `count` terms."""
+    if arithmetic.sum != "exact":
+        return arithmetic.accumulator
+    return exact_format(product_format(arithmetic.format) if arithmetic.fused else arithmetic.format, count)
+
+
+def exact_product(a: str, b: str, source: Format, mode: str) -> str:
+    wide = product_format(source)
+    return mul(convert(a, source, wide, mode), convert(b, source, wide, mode), wide, mode)
+
+
+def fused_add(partial: str, term: str, target: Format, source: Format, mode: str) -> str:
+    """Add a term of the format `source` exactly, and round once to `target`, the format of the partial sum."""
+    exact = exact_format(target.joined(source), 2)
+    total = add(convert(partial, target, exact, mode), convert(term, source, exact, mode), exact, mode)
+    return convert(total, exact, target, mode)
+
+
+def table(x: str, arguments: Array, results: Array, target: Format) -> str:
+    """A function that Z3 lacks, by its results at all the sorted arguments that x may be. NaN stays NaN."""
+    return f"(ite (fp.isNaN {x}) {x} {text.step_function(x, arguments, results, target)})"
 
 
 def require_tried(query: str) -> None:

@@ -29,13 +29,13 @@ class Status(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     status: Status
     values: dict[str, float] = field(default_factory=dict)
     """The wanted constants."""
 
 
-def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None) -> Answer:
+def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None) -> Reply:
     """Raises LimitError if Z3 gives no answer. `seconds` is a soft limit; the hard one is on the process."""
     (z3, context), text = session(), query.text()
     require_tried("\n".join(line for line in text.splitlines() if not line.startswith(";")))
@@ -52,20 +52,20 @@ def solve(query: Query, wanted: Sequence[str] = (), seconds: float | None = None
             raise MemoryError from None
         raise
     if result == z3.unsat:
-        return Answer(Status.UNSAT)
+        return Reply(Status.UNSAT)
     if result != z3.sat:
         if solver.reason_unknown() == _INTERRUPTED:
             raise KeyboardInterrupt
         raise LimitError(f"Z3 gave no answer ({solver.reason_unknown()}) on: {query.name}")
     if not wanted:
-        return Answer(Status.SAT)
+        return Reply(Status.SAT)
     # Parsing the declarations again gives the same constants, without walking through the whole model.
     declarations = "".join(_declaration(text, name) for name in wanted)
     mentions = "".join(f"(assert (= {name} {name}))" for name in wanted)
     equations = z3.parse_smt2_string(declarations + mentions, ctx=context)
     model = solver.model()
     values = (_read(model.eval(equation.arg(0), model_completion=True)) for equation in equations)
-    return Answer(Status.SAT, dict(zip(wanted, values, strict=True)))
+    return Reply(Status.SAT, dict(zip(wanted, values, strict=True)))
 
 
 def _declaration(text: str, name: str) -> str:

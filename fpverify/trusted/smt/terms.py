@@ -30,7 +30,7 @@ _LADDER_WEIGHT_BITS = 10
 
 
 @dataclass(frozen=True)
-class Term:
+class Tabulated:
     entries: tuple[Value, ...]
     """One for each combination of the choices, the last choice changing fastest."""
     choices: tuple[Choice, ...] = ()
@@ -47,12 +47,12 @@ class Term:
         ]
 
 
-def _table(entries: Sequence[Value], choices: tuple[Choice, ...]) -> Term:
-    return Term((entries[0],)) if len(set(entries)) == 1 else Term(tuple(entries), choices)
+def _table(entries: Sequence[Value], choices: tuple[Choice, ...]) -> Tabulated:
+    return Tabulated((entries[0],)) if len(set(entries)) == 1 else Tabulated(tuple(entries), choices)
 
 
 @quiet
-def _each(function: Callable[..., Term], *operands: Array) -> Array:
+def _each(function: Callable[..., Tabulated], *operands: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
@@ -81,17 +81,17 @@ class Terms(Operations):
     def cast(self, x: Array) -> Array:
         return self._map(lambda value: self.values.convert(value, self.arithmetic.format), x)
 
-    def _constant(self, number: float) -> Term:
-        return Term((self.values.constant(number),))
+    def _constant(self, number: float) -> Tabulated:
+        return Tabulated((self.values.constant(number),))
 
-    def variable(self, stem: str) -> Term:
+    def variable(self, stem: str) -> Tabulated:
         """Any bit pattern."""
         target = self.arithmetic.format
         if self.values.lowered:
-            return Term((ladders.free(self.script, target, np.append(all_values(target), np.nan)),))
-        return Term((Float(target, self.script.declare(text.sort(target), stem)),))
+            return Tabulated((ladders.free(self.script, target, np.append(all_values(target), np.nan)),))
+        return Tabulated((Float(target, self.script.declare(text.sort(target), stem)),))
 
-    def single(self, term: Term) -> Value:
+    def single(self, term: Tabulated) -> Value:
         entries = term.entries
         for choice in reversed(term.choices):
             size = len(choice)
@@ -100,16 +100,16 @@ class Terms(Operations):
             )
         return entries[0]
 
-    def write(self, term: Term) -> str:
+    def write(self, term: Tabulated) -> str:
         return self.values.write(self.single(term))
 
-    def _apply(self, function: Callable[..., Value], spreads: bool, *terms: Term) -> Term:
+    def _apply(self, function: Callable[..., Value], spreads: bool, *terms: Tabulated) -> Tabulated:
         """Entry by entry if the table stays small and either `spreads` or holds only constants."""
         choices = tuple(dict.fromkeys(choice for term in terms for choice in term.choices))
         small = len(choices) <= 2 and math.prod(map(len, choices)) <= _TABLE_ENTRIES
         if small and (spreads or all(is_constant(entry) for term in terms for entry in term.entries)):
             return _table([function(*cell) for cell in zip(*(term.over(choices) for term in terms))], choices)
-        return Term((function(*map(self.single, terms)),))
+        return Tabulated((function(*map(self.single, terms)),))
 
     def _map(self, function: Callable[..., Value], *operands: Array, spreads: bool = True) -> Array:
         return _each(lambda *terms: self._apply(function, spreads, *terms), *operands)
@@ -124,7 +124,7 @@ class Terms(Operations):
             )
         return result
 
-    def _range(self, bounds: Array) -> Term:
+    def _range(self, bounds: Array) -> Tabulated:
         target = self.arithmetic.format
         weight: Value
         if self.values.lowered and target.bits <= _LADDER_WEIGHT_BITS:
@@ -138,14 +138,14 @@ class Terms(Operations):
         name = self.script.declare(text.sort(target), "reading")
         self.script.lines.append(f"(assert (= {name} {self.values.write(weight)}))")
         self.free_weights[name] = float(bounds["low"])
-        return Term((weight,))
+        return Tabulated((weight,))
 
-    def _choose(self, choice: Choice, *options: Term) -> Term:
+    def _choose(self, choice: Choice, *options: Tabulated) -> Tabulated:
         if len(set(options)) == 1:
             return options[0]
         if all(not option.choices and is_constant(option.entries[0]) for option in options):
             return _table([self.single(option) for option in options], (choice,))
-        return Term((self.values.choose(choice, [self.single(option) for option in options]),))
+        return Tabulated((self.values.choose(choice, [self.single(option) for option in options]),))
 
     def choose(self, choice: Choice, options: Sequence[Array]) -> Array:
         """The option whose condition holds."""
@@ -158,8 +158,8 @@ class Terms(Operations):
     def mask(self, visible: Array, x: Array, filler: float) -> Array:
         """`visible` holds conditions as text."""
 
-        def one(condition: str, term: Term) -> Term:
-            hidden = Term((self.values.constant(filler, term.entries[0].format),))
+        def one(condition: str, term: Tabulated) -> Tabulated:
+            hidden = Tabulated((self.values.constant(filler, term.entries[0].format),))
             if condition in ("true", "false"):
                 return term if condition == "true" else hidden
             return self._choose((condition, text.negate(condition)), term, hidden)
@@ -209,11 +209,8 @@ class Terms(Operations):
         )
 
     def sum(self, terms: Array) -> Array:
-        order, base, wide = self.arithmetic.sum, self.arithmetic.format, self.arithmetic.accumulator
-        if order == "exact":
-            wide = circuits.exact_format(
-                circuits.roomy(base.of_products) if self.arithmetic.fused else base, len(terms)
-            )
+        order, base = self.arithmetic.sum, self.arithmetic.format
+        wide = circuits.partial_format(self.arithmetic, len(terms))
 
         def total(*column: Value) -> Value:
             if all(map(is_constant, column)):
@@ -232,7 +229,7 @@ class Terms(Operations):
             result[at] = quiet(self._apply)(total, False, *terms[:, *at])
         return result
 
-    def is_finite(self, term: Term) -> str:
+    def is_finite(self, term: Tabulated) -> str:
         return self.values.is_finite(self.single(term))
 
     def argmax(self, logits: Array) -> Choice:

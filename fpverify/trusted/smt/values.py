@@ -148,25 +148,15 @@ class Values:
         )
 
     def exact_product(self, x: Value, y: Value) -> Value:
-        source, target = self.format, circuits.roomy(self.format.of_products)
-
-        def write(*operands: str) -> str:
-            a, b = (circuits.convert(operand, source, target, self.mode) for operand in operands)
-            return circuits.mul(a, b, target, self.mode)
-
-        return self._apply("product", target, np.multiply, write, x, y)
+        write = functools.partial(circuits.exact_product, source=self.format, mode=self.mode)
+        return self._apply("product", circuits.product_format(self.format), np.multiply, write, x, y)
 
     def add_fused(self, partial: Value, term: Value) -> Value:
         """Add a term of any format exactly, and round once to the format of the partial sum."""
         target, mode = partial.format, self.mode
         if target.joined(term.format) == target:
             return self.add(partial, self.convert(term, target))
-        exact = circuits.exact_format(target.joined(term.format), 2)
-
-        def write(a: str, b: str) -> str:
-            a, b = circuits.convert(a, target, exact, mode), circuits.convert(b, term.format, exact, mode)
-            return circuits.convert(circuits.add(a, b, exact, mode), exact, target, mode)
-
+        write = functools.partial(circuits.fused_add, target=target, source=term.format, mode=mode)
         return self._apply("fused", target, Rounder(target, mode, fused=True).add, write, partial, term)
 
     def sqrt(self, x: Value) -> Value:
@@ -243,8 +233,7 @@ class Values:
         def tree(argument: str, values: Array) -> str:
             self.script.kinds.add(name.partition("-")[0])
             values = values[~np.isnan(values)]
-            steps = text.step_function(argument, values, compute(values), target)
-            return f"(ite (fp.isNaN {argument}) {argument} {steps})"
+            return circuits.table(argument, values, compute(values), target)
 
         def write(argument: str) -> str:
             if x.possible is not None and len(x.possible) <= _TABLE_ENTRIES:

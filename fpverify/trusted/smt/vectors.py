@@ -8,7 +8,7 @@ from fpverify.errors import EvidenceError
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.bounds import box, is_finite
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.claims.evidence import Layer
+from fpverify.trusted.claims.evidence import LayerScores
 from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.kernel.lemmas import BOUNDS, SIMULATOR, SOLVER, Lemma, admit, lemma
 from fpverify.trusted.model.forward import Forward
@@ -47,7 +47,7 @@ def layer_query(claim: Claim, layer: int) -> tuple[Query, list[str]]:
     return Query(name, (f"arithmetic: {model.arithmetic}",), tuple(script.lines), goal, premises), inputs
 
 
-def by_layer(claim: Claim, part: Layer) -> Lemma | Array:
+def by_layer(claim: Claim, part: LayerScores) -> Lemma | Array:
     """That no two inputs of the layer give an offending score; or else two that Z3 says do, the query's first."""
     admit(claim, part, "vectors")
     if not claim.about_vectors:

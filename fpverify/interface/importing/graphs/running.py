@@ -68,7 +68,7 @@ def _needed(outputs: Iterable[Any], with_sizes: bool) -> set[Any]:
     return needed
 
 
-class Run:
+class GraphRun:
     """`dtypes` are those of the weights."""
 
     def __init__(self, trace: Trace, dtypes: set[Any]) -> None:

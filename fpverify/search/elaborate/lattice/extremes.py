@@ -21,7 +21,7 @@ def _both_ways(axes: Array) -> Array:
     return np.concatenate([axes, -axes], axis=1)
 
 
-class Extremes:
+class ExtremePaths:
     """For the paths that end with one edge. A path is a row of edges of the cone."""
 
     @quiet

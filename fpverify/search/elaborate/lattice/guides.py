@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fpverify.search.elaborate.lattice.extremes import Extremes
+from fpverify.search.elaborate.lattice.extremes import ExtremePaths
 from fpverify.trusted.arithmetic.arrays import Array, flat
 from fpverify.trusted.lattice.heads import Hints
 from fpverify.trusted.lattice.rule import Margins
 
 
 @dataclass
-class OnePass:
+class WithoutSplits:
     """One box for each end, over all its paths."""
 
     make_hints: Callable[[], Hints]
@@ -37,7 +37,9 @@ class Insisting:
     _PIECES = 96
     """For each set of paths."""
 
-    def __init__(self, extremes: Callable[[Array], Extremes], output: Array, goal: float, forks: int) -> None:
+    def __init__(
+        self, extremes: Callable[[Array], ExtremePaths], output: Array, goal: float, forks: int
+    ) -> None:
         """`output` is the layer's output map, by output, head and coordinate."""
         self._extremes, self._output, self._goal, self._forks = extremes, output, goal, forks
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fpverify.errors import EvidenceError
-from fpverify.search.elaborate.lattice.extremes import Extremes
-from fpverify.search.elaborate.lattice.guides import Insisting, OnePass
+from fpverify.search.elaborate.lattice.extremes import ExtremePaths
+from fpverify.search.elaborate.lattice.guides import Insisting, WithoutSplits
 from fpverify.search.elaborate.lattice.partition import counting
 from fpverify.trusted.arithmetic.arrays import Array, distinct, flat
 from fpverify.trusted.claims.claim import Claim
@@ -51,9 +51,9 @@ class LatticeProver:
         """Then all paths to a node give one result, and one pass is exact for all edges with one token."""
         return self._layer == 0 and not self._is_placed
 
-    def extremes(self, edge: int, usable: Array | None = None) -> Extremes:
+    def extremes(self, edge: int, usable: Array | None = None) -> ExtremePaths:
         scale, every_edge = self._model.layers[self._layer].scale, np.ones(len(self.graph.token), bool)
-        return Extremes(
+        return ExtremePaths(
             self.horizon,
             edge,
             1.0 if scale is None else float(scale),
@@ -101,7 +101,7 @@ class LatticeProver:
 
     def bounds(self, ends: Array) -> Array:
         """On their margins, from one more pass."""
-        return self.horizon.settle(ends, OnePass(lambda: self._hints(ends)))
+        return self.horizon.settle(ends, WithoutSplits(lambda: self._hints(ends)))
 
     def hard_ends(
         self, ends: Array, goal: Callable[[], float], longest: Callable[[], float]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fpverify.search.elaborate.lattice.extremes import Extremes
+from fpverify.search.elaborate.lattice.extremes import ExtremePaths
 from fpverify.search.explain.doubles import in_float64
 from fpverify.trusted.arithmetic.arrays import Array
 from fpverify.trusted.arithmetic.rounding import quiet
@@ -28,7 +28,7 @@ class Descent:
         self._forward, self._horizon = in_float64(simulator(model).weights), horizon
 
     @quiet
-    def worst(self, found: Extremes, allowed: Array) -> tuple[Array, float]:
+    def worst(self, found: ExtremePaths, allowed: Array) -> tuple[Array, float]:
         """Its letters, and its margin without rounding."""
         found.hints(np.array([found.edge]), rounds=1)
         forward, graph = self._forward, self._horizon.graph
