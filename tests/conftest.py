@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import os
 from collections import defaultdict
 
 import pytest
@@ -8,6 +9,10 @@ from fpverify.interface.cli import execute
 from fpverify.runtime import nursery, processes
 
 collect_ignore = ["data"]
+
+os.environ.setdefault(
+    "OMP_NUM_THREADS", "1"
+)  # each core has a worker already, and PyTorch's threads would fight it
 
 
 def pytest_addoption(parser):

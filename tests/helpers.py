@@ -226,3 +226,32 @@ def model_of(data, **arithmetic):
 def first_that_fits(attempt, seed):
     """Calls `attempt` on seeds of one residue class until one stays within the method's limits, and returns true."""
     assert any(attempt(seed + 1200 * retry) for retry in range(30)), "no decoder was within the limits"
+
+
+ROTARIES = [
+    {"pairs": "halves"},
+    {"pairs": "neighbours", "base": 9, "slowdowns": [1.5, 8]},
+    {"pairs": "halves", "dimensions": 2},
+]
+
+
+def rotating(seed, formats=("e4m3", "float16", "float32"), depths=(1, 2), **fixed):
+    """Heads of four dimensions."""
+    data, random = random_model(seed, formats, depths, **fixed), np.random.default_rng(seed)
+    for layer in data["layers"]:
+        shape = (4 * layer["heads"], len(data["embedding"][0]))
+        layer |= {name: {"weight": (random.integers(-8, 9, shape) / 8).tolist()} for name in ("query", "key")}
+        layer["rotary"] = ROTARIES[seed % 3]
+    return data
+
+
+def starts_with_a(scale=1, **arithmetic):
+    """The first layer finds whether an `a` has occurred, and the second attends to a position where none has."""
+    data = one_head({"softmax": "shifted"} | arithmetic, [8, 0, 0], [1, 0, 0], 0.5)
+    second = {
+        "query": {"weight": [[0, 0, 0]], "bias": [1]},
+        "key": {"weight": [[0, 0, -8]]},
+        "value": {"weight": [[0, 0, 0], [0, 0, 0], [0, 0, 8]], "bias": [0, 0, -3]},
+        "scale": scale,
+    }
+    return model_of(data | {"layers": [*data["layers"], second]})

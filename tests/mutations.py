@@ -1,6 +1,8 @@
-"""Delete or weaken each check of the kernel in turn, and see that a test fails.
+"""Delete or weaken each check of each rule in turn, and see that a test fails.
 
-Usage: python tests/mutations.py [FILE.py ...]
+Usage: python tests/mutations.py [FOLDER ...]
+
+The folders are those of fpverify/trusted/ that hold rules. Each has its tests in tests/trusted/FOLDER/test_*_checks.py.
 
 A check is an `if` that raises an EvidenceError, or a call of a function that requires something. It is weakened by
 dropping one of its alternatives. This exits 1 if the tests pass for any such mutant.
@@ -15,13 +17,14 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-KERNEL = Path("fpverify", "trusted", "kernel")
+FOLDERS = ("kernel", "cases", "lattice", "smt")
 REQUIRING = {"_require", "_require_inductive", "_require_plain", "admit", "establish", "require_allowed"}
+REQUIRING |= {"require_finite", "require_premises", "self.ledger.require"}
 REFUSALS = {"EvidenceError", "ContradictionError"}
 
 
 def called(node):
-    return getattr(getattr(node, "func", None), "id", None)
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else None
 
 
 def without_one(condition, operator):
@@ -52,8 +55,8 @@ def mutants(tree):
             node.value = call
 
 
-def tests_pass(copy):
-    tests = sorted((copy / "tests").glob("test_kernel_*.py"), reverse=True)
+def tests_pass(copy, folder):
+    tests = sorted((copy / "tests" / "trusted" / folder).glob("test_*_checks.py"), reverse=True)
     command = [sys.executable, "-m", "pytest", "-x", "-q", "-p", "no:cacheprovider", *tests]
     settings = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
     try:
@@ -63,24 +66,29 @@ def tests_pass(copy):
     return True
 
 
-def main(names):
-    tried, survivors = 0, 0
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder)
+def survivals(copy, folder):
+    """For each mutant, whether the tests pass."""
+    if not tests_pass(copy, folder):
+        sys.exit(f"the tests of {folder} fail without any mutation")
+    for path in sorted((copy / "fpverify" / "trusted" / folder).glob("*.py")):
+        source = path.read_text(encoding="utf-8")
+        tree = ast.parse(source)
+        for change in mutants(tree):
+            path.write_text(ast.unparse(tree), encoding="utf-8")
+            if survives := tests_pass(copy, folder):
+                print(f"survives: {folder}/{path.name}:{change}", flush=True)
+            yield survives
+        path.write_text(source, encoding="utf-8")
+
+
+def main(folders):
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch)
         for part in ("fpverify", "tests", "proofs"):
             shutil.copytree(ROOT / part, copy / part)
-        if not tests_pass(copy):
-            sys.exit("the tests fail without any mutation")
-        for path in [copy / KERNEL / name for name in names] or sorted((copy / KERNEL).glob("*.py")):
-            source = path.read_text(encoding="utf-8")
-            tree = ast.parse(source)
-            for change in mutants(tree):
-                path.write_text(ast.unparse(tree), encoding="utf-8")
-                tried += 1
-                if tests_pass(copy):
-                    survivors += 1
-                    print(f"survives: {path.name}:{change}", flush=True)
-            path.write_text(source, encoding="utf-8")
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        results = [survives for folder in folders or FOLDERS for survives in survivals(copy, folder)]
+    tried, survivors = len(results), sum(results)
     print(f"{tried} mutants, {survivors} survive")
     return int(survivors > 0)
 

@@ -1,6 +1,7 @@
 """The trusted base stands alone, imports run one way, and one module talks to Z3."""
 
 import ast
+import collections
 import graphlib
 import subprocess
 import sys
@@ -114,3 +115,14 @@ def test_checking_certificates_loads_no_engine():
 
 def test_every_public_name_loads():
     assert all(getattr(fpverify, name) is not None for name in fpverify.__all__)
+
+
+def test_each_class_has_a_name_of_its_own():
+    """The scripts in a proof's folder stand alone, so they do not count."""
+    found = collections.Counter(
+        node.name
+        for module, tree in TREES.items()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_") and ".checkers." not in module
+    )
+    assert [name for name, count in found.items() if count > 1] == []

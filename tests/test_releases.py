@@ -96,6 +96,7 @@ def test_the_commands_of_the_released_manual(lines, cli, tmp_path):
     follow(lines, cli, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", rewritten("programs", lambda page: blocks(page, "python")))
 def test_the_programs_of_the_released_manual(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -205,8 +205,8 @@ class ZonotopeForward(Forward[Enclosures]):
         any_step = (1 + operands) * (1 + 1 / least_root) * (1 + np.abs(gain)) + np.abs(bias)
         # Each of the 8 steps can lose `tiny` in two operands and in its result, which is less than 32 in all.
         underflow = 32 * tolerance.tiny * any_step
-        # The factor 4 leaves room for the roundings, which `summing <= 1/2` keeps below it.
-        self.ledger.require((summing <= 1 / 2) & (4 * width * (1 + mean_square) <= tolerance.largest))
+        # The factor 4 leaves room for the roundings: `_over_root` fails unless `summing` is below 1/8.
+        self.ledger.require(4 * width * (1 + mean_square) <= tolerance.largest)
         self.ledger.require(4 * any_step <= tolerance.largest)
         return self.ops.cast(result.times(gain, bias).widened(error + underflow))
 

@@ -13,6 +13,7 @@ from helpers import (
     one_head,
     random_model,
     random_words,
+    starts_with_a,
 )
 from reference import ROUNDINGS
 
@@ -233,18 +234,6 @@ def test_a_token_that_some_word_gives_cannot_be_ruled_out(seed, monkeypatch):
         return "leaves the token open" in str(raised.value)
 
     first_that_fits(attempt, seed)
-
-
-def starts_with_a(scale=1, **arithmetic):
-    """The first layer finds whether an `a` has occurred, and the second attends to a position where none has."""
-    data = one_head({"softmax": "shifted"} | arithmetic, [8, 0, 0], [1, 0, 0], 0.5)
-    second = {
-        "query": {"weight": [[0, 0, 0]], "bias": [1]},
-        "key": {"weight": [[0, 0, -8]]},
-        "value": {"weight": [[0, 0, 0], [0, 0, 0], [0, 0, 8]], "bias": [0, 0, -3]},
-        "scale": scale,
-    }
-    return model_of(data | {"layers": [*data["layers"], second]})
 
 
 def test_a_decoder_is_proved_at_every_length_and_a_wrong_language_is_not():

@@ -37,7 +37,7 @@ def many_letters(count):
     "line",
     [
         "recognizes contains-a --regex .*a.* --inputs a.* --report r.html",
-        "collapse contains-a --bound 2 --inputs a.* --smtlib q.smt2",
+        "collapse contains-a --bound 2 --up-to 3 --inputs a.* --smtlib q.smt2",
         "check c.json",
         "prove s.toml",
         "sweep recognizes contains-a --regex .*a.*",

@@ -11,6 +11,7 @@ from helpers import HERE, ROOT, decide, example, model_of, one_head
 
 import fpverify
 from fpverify import Decoder, InputError
+from fpverify.forms import rules
 from fpverify.forms.asked import announced
 from fpverify.runtime.emptiness import require_words
 from fpverify.search.elaborate.evidence import check
@@ -116,6 +117,7 @@ def test_float64s_own_noise_blames_nothing():
         (RANGES, {"question": "collapse", "bound": 11}, "ranges of weights"),
     ],
 )
+@pytest.mark.sampled
 def test_a_restriction_goes_wherever_the_verdict_goes(cli, tmp_path, model, claim, restriction):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in claim.items() if key != "question"]
     label, asked = f"proved ({restriction})", (claim["question"], model, *flags)
@@ -310,3 +312,29 @@ def test_latex_sets_witnesses_as_mathematics():
     assert re.search(
         r"\^\{k\}[^$]*\$ for \$k \\geq \d+\$", fpverify.sweep("collapse", "majority", cache=None).to_latex()
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "used"),
+    [
+        ("recognizes contains-a --regex .*a.* --up-to 3 --engine enumeration", ["enumeration"]),
+        ("recognizes trained --regex .*a.* --up-to 9 --any-kernel --engine lattice", ["lattice"]),
+        ("collapse contains-a --engine pumping", ["pumping"]),
+    ],
+)
+def test_check_names_the_rules_that_a_certificate_used(cli, line, used):
+    assert json.loads(cli(*line.split(), "--certificate", "c.json", "--json")[1])["rules"] == used
+    assert f"Rules used: {used[0]}" in cli("check", "c.json")[1]
+
+
+def test_every_trusted_file_is_counted_for_some_rule(cli):
+    sizes = json.loads(cli("trust", "--json")[1])
+    files = [path for path in (ROOT / "fpverify" / "trusted").glob("*/*.*") if path.suffix in (".py", ".c")]
+    modules = [path for path in files if path.name != "__init__.py"]
+    assert set(modules) <= rules._needed(name for names in rules._RULES.values() for name in names) | {
+        ROOT / "fpverify" / "trusted" / "arithmetic" / "loops.c"
+    }
+    assert sizes["enumeration"] == len(
+        (ROOT / "fpverify/trusted/kernel/enumeration.py").read_text().splitlines()
+    )
+    assert sizes["core"] + sizes["cases"] < sizes["all"]

@@ -6,9 +6,8 @@ import re
 import numpy as np
 import pytest
 import z3
-from helpers import ROOT, example, model_of, modern_model, random_model, varied_model
+from helpers import ROOT, example, model_of, modern_model, random_model, rotating, varied_model
 from reference import Reference
-from test_rotary import rotating
 
 import fpverify
 from fpverify.errors import LimitError

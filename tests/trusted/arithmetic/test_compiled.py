@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from agreement import FORMATS, assert_simulates
 from helpers import equal, modern_model
 from reference import ROUNDINGS
-from test_simulator import FORMATS, assert_simulates
 
 from fpverify.trusted.arithmetic import compiled, functions, sums
 from fpverify.trusted.arithmetic.formats import Arithmetic, Format

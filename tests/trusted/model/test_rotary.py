@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, decide, equal, model_of, random_model
+from agreement import assert_encodes, assert_simulates
+from helpers import HERE, decide, equal, model_of, rotating
 from reference import Reference
-from test_encoding import assert_encodes
-from test_simulator import assert_simulates
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 import fpverify
@@ -22,22 +21,6 @@ from fpverify.trusted.kernel.boxes import BoxForward
 from fpverify.trusted.model.words import spell
 from fpverify.trusted.simulator.batch import Batch
 from fpverify.trusted.simulator.trunk import Trunk, simulator
-
-ROTARIES = [
-    {"pairs": "halves"},
-    {"pairs": "neighbours", "base": 9, "slowdowns": [1.5, 8]},
-    {"pairs": "halves", "dimensions": 2},
-]
-
-
-def rotating(seed, formats=("e4m3", "float16", "float32"), depths=(1, 2), **fixed):
-    """Heads of four dimensions."""
-    data, random = random_model(seed, formats, depths, **fixed), np.random.default_rng(seed)
-    for layer in data["layers"]:
-        shape = (4 * layer["heads"], len(data["embedding"][0]))
-        layer |= {name: {"weight": (random.integers(-8, 9, shape) / 8).tolist()} for name in ("query", "key")}
-        layer["rotary"] = ROTARIES[seed % 3]
-    return data
 
 
 def clock():

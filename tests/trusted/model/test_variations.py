@@ -6,10 +6,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from agreement import assert_encodes, assert_simulates
 from helpers import HERE, decide, equal, example, first_that_fits, model_of, one_head, varied_model
 from reference import HARDWARE, ROUNDINGS, Reference, apply
-from test_encoding import assert_encodes
-from test_simulator import assert_simulates
 
 import fpverify
 from fpverify import Decoder, InputError, LimitError

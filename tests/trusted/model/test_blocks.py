@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from agreement import FORMATS, assert_encodes, assert_simulates
 from helpers import HERE, decide, equal, example, model_of, modern_model, one_head
 from reference import ROUNDINGS, Reference, gelu, rounded, sinusoid, values_of
-from test_encoding import assert_encodes
-from test_simulator import FORMATS, assert_simulates
 
 import fpverify
 from fpverify import Decoder, InputError

@@ -2,9 +2,9 @@
 
 import re
 
-import numpy as np
 import pytest
 import z3
+from agreement import assert_encodes
 from helpers import HERE, ROOT, decide, model_of, one_head, random_model
 from reference import Reference
 
@@ -31,26 +31,6 @@ def answer(source):
 @pytest.mark.sampled
 def test_the_encoding_generates_what_the_reference_does(seed):
     assert_encodes(random_model(seed, (*SMALL, "float16", "bfloat16", "float32")), seed)
-
-
-def assert_encodes(data, seed):
-    claim, random = (
-        Claim(RECOGNIZES, model_of(data), regex="", steps=1 if "classifier" in data else 2),
-        np.random.default_rng(seed),
-    )
-    unrolled = Unrolled(claim, 0, 3, plain=seed % 2 or claim.model.arithmetic.format.bits > 6)
-    (word,), (decoding,) = unrolled.words, unrolled.decodings
-    for length in (int(random.integers(3)), 3):
-        letters = random.integers(claim.model.letters, size=3)
-        output = Reference(data).output([data["alphabet"][c] for c in letters[:length]], 2)
-        pinned, _ = unrolled.evaluate(text.all_of(word.fixing(dict(zip(word.variables, [length, *letters])))))
-        wrong = text.any_of(
-            text.negate(c) if (name,) == output[step : step + 1] else c
-            for step, tokens in enumerate(decoding.output)
-            for name, c in tokens.items()
-        )
-        assert unrolled.solve(text.all_of([pinned, wrong])) is None
-        assert unrolled.solve(pinned) is not None
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,17 +1,15 @@
 import numpy as np
 import pytest
+from agreement import FORMATS, assert_simulates
 from helpers import equal, example, model_of, one_head, random_model, rows
 from reference import Reference
 
 import fpverify
 from fpverify import Decoder
-from fpverify.trusted.kernel.lemmas import names
-from fpverify.trusted.model.words import parse, spell
+from fpverify.trusted.model.words import parse
 from fpverify.trusted.simulator.batch import Batch
 from fpverify.trusted.simulator.run import simulate
 from fpverify.trusted.simulator.trunk import Trunk, simulator
-
-FORMATS = ("e3m2", "e4m3", "e5m2", "e3m6", "float16", "bfloat16", "float32")
 
 
 @pytest.mark.filterwarnings("ignore::fpverify.WeightWarning")
@@ -25,22 +23,6 @@ def test_recorded_forward_passes(row):
 @pytest.mark.parametrize("seed", range(80))
 def test_every_path_of_the_simulator_matches_the_reference(seed):
     assert_simulates(random_model(seed, FORMATS, depths=(0, 1, 2, 3)), seed)
-
-
-def assert_simulates(data, seed):
-    model, reference, random = model_of(data), Reference(data), np.random.default_rng(seed)
-    forward, letters = simulator(model), random.integers(model.letters, size=(3, 7))
-    budget = 1 if model.classifier else 4
-    expected = [reference.run([model.alphabet[c] for c in word], budget) for word in letters]
-    tokens, logits = Batch.start(forward, 3).extend(letters[:, :2]).extend(letters[:, 2:]).generate(budget)
-    assert [names(model, row) for row in tokens.tolist()] == [output for output, _ in expected]
-    assert equal(logits, [steps[0] for _, steps in expected])
-    for word, (output, steps) in zip(letters, expected):
-        run = simulate(forward, spell(word, model.alphabet), budget)
-        assert names(model, run.tokens) == output
-        assert equal(run.logits, steps)
-        branch = Batch.along(run.trunk, np.array([len(model.opening) + 3])).extend(word[None, 3:])
-        assert equal(branch.generate(1)[1], steps[:1])
 
 
 @pytest.mark.parametrize("seed", range(40))
