@@ -246,7 +246,7 @@ def describe(verdict: Ruling) -> str:
     if verdict.trusts:
         lines.append(f"Rests on: {'; '.join(verdict.trusts)}.")
     if verdict.carried_reason is None:
-        lines.append("Carried by: Z3, in addition to the kernel.")
+        lines.append("Carried by: Z3, in addition to the checker.")
     elif verdict.verdict != "unknown":
-        lines.append(f"Carried by: the kernel alone ({printable(verdict.carried_reason)}).")
+        lines.append(f"Carried by: the checker alone ({printable(verdict.carried_reason)}).")
     return "\n".join(lines)

@@ -33,7 +33,7 @@ class HeadTrace:
 
     def __str__(self) -> str:
         fate = "is NaN" if self.fate == "nan" else self.fate
-        notes = [fate if self.at is None else f"{fate} at {self.at}"]
+        notes = [fate if self.at is None else f"{fate} at term {self.at}"]
         if self.fate == "grows" and self.first_absorbed:
             notes.append(f"term {self.first_absorbed} is the first to be absorbed")
         if self.first_underflow:
