@@ -110,7 +110,10 @@ def _advice(claim: Claim, engine: str, limit: str | None) -> list[str]:
     advice += ["--engine auto"] * (engine != "auto")
     if claim.up_to is None and not claim.about_vectors:
         advice.append(f"a bounded claim with {'--bound and ' * claim.pairs_words}--up-to")
-    return advice + ["--no-any-kernel"] * claim.any_kernel
+    advice += ["--no-any-kernel"] * claim.any_kernel
+    if limit and claim.any_kernel and claim.up_to is None:  # no limit is large enough to prove that
+        return [*advice[1:], f"{advice[0]} for a longer horizon"]
+    return advice
 
 
 def _explained(standing: Standing, engine: str, limit: str | None) -> Verdict:

@@ -72,7 +72,8 @@ def import_(source: str, output: str, as_json: bool, **flags: Any) -> None:
         return
     positions = f"{table:,}" if table else "rotary" if model.tells_positions_apart else "no"
     terminal.echo(
-        f"Imported {len(model.layers)} layers of width {model.width}, with {positions} positions and "
+        f"Imported {len(model.layers)} layer{'s' * (len(model.layers) != 1)} of width {model.width}, "
+        f"with {positions} positions and "
         f"{len(model.vocabulary):,} tokens, of which {model.letters:,} are letters.\nArithmetic: {model.arithmetic}."
     )
     for name, place in ((start, "before"), (separator, "after")):

@@ -20,6 +20,7 @@ _RULES = {
     r"\d*\.\d+|/": "numbers are whole, so multiply both sides, as in 2 * #[a] > #[a] + #[b]",
     r"#\s*[^\s\[]|\bcount\s*[(\[]": "a count is written #[a]",
     r"\b\d+\s*[#(]": "a product needs its sign, as in 2 * #[a]",
+    r"#\[[()\[\]]\]": 'a letter that is a bracket goes in quotes, as in #["("]',
     r"%|\bmod\b": "there is no remainder; for a parity, use a regex",
 }
 
