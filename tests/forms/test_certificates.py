@@ -52,6 +52,7 @@ def changed(name, path, value):
 
 
 @pytest.mark.parametrize("name", ASKED)
+@pytest.mark.sampled
 def test_a_certificate_is_valid_and_its_opposite_is_not(name):
     data = json.loads(saved(name))
     assert fpverify.check(data, **HERE).verdict.verdict == data["verdict"]

@@ -95,6 +95,7 @@ def test_python_never_writes_over_the_weights(tmp_path, weights):
         ("prove s.toml --no-certificates --report r.html", ["r.html"]),
     ],
 )
+@pytest.mark.sampled
 def test_a_closed_pipe_loses_no_file(tmp_path, line, written):
     (tmp_path / "s.toml").write_text(
         '[[claim]]\nname="c"\nmodel="majority"\nquestion="run"\nword="a"\nexpect="accepted"'

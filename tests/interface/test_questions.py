@@ -63,6 +63,7 @@ def test_recorded_constructions(row):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "e5m2"])
+@pytest.mark.sampled
 def test_the_flag_decoder_refutes_the_lemma_although_the_assumption_holds(name):
     verdict = fpverify.collapse(Decoder.load("contains-a", format=name), **HERE)
     assert (verdict.verdict, verdict.assumption) == ("refuted", "holds")
@@ -103,6 +104,7 @@ def test_a_bfloat16_denominator_overflows_only_past_2_to_the_127(order):
     assert 2**127 < verdict.bound < 2**140
 
 
+@pytest.mark.slow
 def test_a_wide_decoder_collapses_past_65000():
     verdict = decide(Claim(COLLAPSE, Decoder.load("wide-overflow")._model), "saturation")
     assert verdict.verdict == "proved"
@@ -149,6 +151,7 @@ def test_a_growing_budget_leaks_the_length(engine, steps):
 
 @pytest.mark.parametrize("file", ["contains-a.json", "contains-a-e5m2.json", "ab-star.json", "a-and-b.json"])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_the_solver_alone_proves_a_construction(file):
     regex = next(row["regex"] for row in rows("decoders/index.jsonl") if row["file"] == file)
     verdict = fpverify.recognizes(DATA / "decoders" / file, regex, engine="smt", **HERE)

@@ -115,6 +115,7 @@ def test_a_questions_page(cli, visit, tmp_path):
     assert cli(*shlex.split(page.inner_text("#command"))[1:])[0] == 1
 
 
+@pytest.mark.slow
 def test_a_sweeps_page(cli, visit):
     assert (
         cli("sweep", "equivalent", "majority", "--other-format", "e4m3,e3m2", "--report", "page.html")[0] == 0
@@ -139,6 +140,7 @@ def test_a_suites_page_opens_at_the_failure(cli, visit, tmp_path):
     assert any({"the decoder", "the target"} <= set(labels) for labels in pictures(page))
 
 
+@pytest.mark.slow
 def test_a_picture_can_be_a_pdf(cli, tmp_path):
     for command in (["margin", "majority", "ab"], ["dfa", "contains-a"]):
         assert cli("plot", *command, "-o", "p.pdf")[0] == 0

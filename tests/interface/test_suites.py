@@ -53,6 +53,7 @@ def test_an_expected_refutation_passes_and_names_stay_text(cli, suite, tmp_path)
     ],
     ids=["surprise", "unknown", "shows", "build", "empty"],
 )
+@pytest.mark.sampled
 def test_what_fails(cli, suite, tmp_path, text, problem):
     code, (claim,) = claims(cli, suite(text), "--junit", "report.xml")
     assert (code, claim["passed"], problem in claim["problem"]) == (1, False, True)
@@ -80,6 +81,7 @@ def test_certificates_are_reused_only_for_the_same_claim_and_model(cli, suite, t
     assert not served_from_the_old_proof()
 
 
+@pytest.mark.slow
 def test_a_damaged_certificate_is_replaced(cli, suite, tmp_path):
     claims(cli, suite(CLAIM))
     (saved,) = (tmp_path / ".fpverify_cache").iterdir()
@@ -143,6 +145,7 @@ def test_pytest_collects_one_test_for_each_claim(suite, tmp_path):
     assert "expected proved, but it is refuted" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_papers_suite_fails_when_one_weight_changes_the_language(cli, tmp_path):
     shutil.copytree(ROOT / "proofs", tmp_path / "proofs")
     path = tmp_path / "proofs" / "models" / "finite.json"

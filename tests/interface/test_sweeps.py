@@ -56,6 +56,7 @@ def test_a_sweep_gives_each_cells_own_verdict(cli, tmp_path):
     ],
 )
 @pytest.mark.filterwarnings("ignore::fpverify.WeightWarning")
+@pytest.mark.sampled
 def test_every_question_can_be_swept(question, given, verdicts):
     assert [
         row["verdict"] for row in fpverify.sweep(question, "contains-a", **given, cache=None).rows
@@ -112,6 +113,7 @@ def wait_until(condition):
     pytest.fail("it never happened")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_loses_and_repeats_nothing(cli, tmp_path):
     arguments, path = (
         [*GRID, "--divide", "weights,output", "--bound", "50", "--csv", "s.csv"],
@@ -170,6 +172,7 @@ def dask(folder, *arguments):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_verdicts(cli, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(example("majority")))
     asked = {

@@ -45,6 +45,7 @@ def many_letters(count):
         "plot dfa contains-a --regex a -o d.dot",
     ],
 )
+@pytest.mark.sampled
 def test_no_automaton_is_built_outside_the_limits(cli, tmp_path, monkeypatch, line):
     fpverify.recognizes("contains-a", ".*a.*", **HERE).save(tmp_path / "c.json")
     entry = 'name="c"\nmodel="contains-a"\nquestion="recognizes"\nregex=".*a.*"\nexpect="proved"'
@@ -70,6 +71,7 @@ def test_stages_share_one_deadline(monkeypatch):
     assert len(deadlines) == 2 and len(set(deadlines)) == 1
 
 
+@pytest.mark.slow
 def test_collapse_on_a_large_alphabet_needs_no_table_of_pairs(monkeypatch):
     monkeypatch.setattr("fpverify.trusted.languages.dfa.last_letter", None)
     claim = Claim(COLLAPSE, model_of(many_letters(3000)))
@@ -110,6 +112,7 @@ def test_a_clash_of_two_later_values_is_found_before_any_cell_runs(monkeypatch, 
         fpverify.sweep("collapse", "majority", **clash, cache=None)
 
 
+@pytest.mark.slow
 def test_cells_without_limits_do_not_share_a_process(monkeypatch):
     monkeypatch.setattr(decision, "Decision", None)
     found = fpverify.sweep(

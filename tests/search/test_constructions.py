@@ -54,6 +54,7 @@ def test_a_built_decoder_has_the_papers_shape_and_the_language(alphabet, regex, 
     ids=str,
 )
 @pytest.mark.parametrize("regex", ["aab|b", ".*a.*", "(ab)*"])
+@pytest.mark.sampled
 def test_the_given_arithmetic_is_used(regex, arithmetic):
     assert (
         arithmetic.items()

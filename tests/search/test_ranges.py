@@ -51,6 +51,7 @@ def test_z3_finds_the_one_value_in_a_range_that_fails():
     )
 
 
+@pytest.mark.slow
 def test_a_proof_at_all_lengths_where_the_output_depends_on_the_weights():
     verdict = fpverify.collapse(MODELS / "ranges-margin.json", bound=1, **HERE)
     assert (verdict.verdict, verdict.up_to, verdict.method) == ("proved", None, "unrolling+saturation")

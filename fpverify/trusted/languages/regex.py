@@ -106,10 +106,21 @@ class _Builder:
 
     def spend(self, amount: int) -> None:
         self.work += amount
-        if self.work > _WORK or len(self.nodes) > 4 * limits.AUTOMATON_STATES:
+        self.require_room(0, 0)
+
+    def require_room(self, work: int, nodes: int) -> None:
+        if self.work + work > _WORK or len(self.nodes) + nodes > 4 * limits.AUTOMATON_STATES:
             raise _RefusedError(
                 f"an automaton too large to build (the limit is {limits.AUTOMATON_STATES:,} states)"
             )
+
+    def copies(self, count: int) -> Iterator[None]:
+        """Each copy of a repeated part costs what the first did, so too many are refused right after that one."""
+        work, nodes = self.work, len(self.nodes)
+        for made in range(count):
+            if made == 1:
+                self.require_room((count - 1) * (self.work - work), (count - 1) * (len(self.nodes) - nodes))
+            yield
 
     def node(self, *description: Any) -> int:
         self.spend(0)
@@ -153,9 +164,9 @@ class _Builder:
             self.nodes[rest] = ("or", self.sequence(items, rest, flags), then)
         else:
             rest = then
-            for _ in range(most - least):
+            for _ in self.copies(most - least):
                 rest = self.node("or", self.sequence(items, rest, flags), then)
-        for _ in range(least):
+        for _ in self.copies(least):
             rest = self.sequence(items, rest, flags)
         return rest
 

@@ -244,6 +244,7 @@ def test_the_pytorch_and_float64_passes_follow_the_model(seed):
         assert ours.logits[0][output_in_float64(model, word, 1)[0][0]] > max(ours.logits[0]) - 1e-3
 
 
+@pytest.mark.slow
 def test_replay_tells_whether_pytorch_fails_too(cli):
     stalled = [
         "collapse",
@@ -264,6 +265,7 @@ def test_replay_tells_whether_pytorch_fails_too(cli):
     assert "needs one of float32" in cli("collapse", "majority", "--replay", "torch")[2]
 
 
+@pytest.mark.slow
 def test_a_needle_away_from_the_end_is_found():
     model = Decoder.load(DATA / "trained" / "contains-a-2x8.json", format="bfloat16")._model
     findings = Findings(Claim(RECOGNIZES, model, regex="[ab]*a[ab]*", up_to=236))

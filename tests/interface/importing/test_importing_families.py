@@ -57,6 +57,7 @@ SLIDING = {"use_sliding_window": True, "sliding_window": 3, "num_key_value_heads
         ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 0.5}),
     ],
 )
+@pytest.mark.sampled
 def test_a_checkpoint_gives_the_logits_of_transformers(tmp_path, kind, options):
     saved(tmp_path, kind, **options)
     assert_same_logits(tmp_path)
@@ -76,6 +77,7 @@ def test_a_checkpoint_gives_the_logits_of_transformers(tmp_path, kind, options):
         ("qwen2", {"layer_types": ["attention"] * 2, "partial_rotary_factor": 1.0}),
     ],
 )
+@pytest.mark.sampled
 def test_older_keys_are_read_as_transformers_reads_them(tmp_path, kind, older):
     saved(tmp_path, kind, **{"num_key_value_heads": 2} if kind == "qwen2" else {})
     edit(tmp_path / CONFIG, "rope_parameters", **older)

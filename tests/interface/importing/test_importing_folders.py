@@ -78,6 +78,7 @@ def test_every_key_that_transformers_writes_is_allowed():
 
 @pytest.mark.parametrize(("alias", "key"), transformers.GPT2Config.attribute_map.items())
 @pytest.mark.parametrize("both", [False, True])
+@pytest.mark.sampled
 def test_an_alias_is_read_and_wins(folder, saved, alias, key, both):
     edit(folder / CONFIG, key, **{alias: getattr(saved[1].config, key)})
     if both:
@@ -171,6 +172,7 @@ def test_decoding_that_is_not_greedy_is_refused(folder, file, change):
         (3, {"eos_token_id": [5, 50256], "do_sample": True, "top_k": 2, "temperature": 0.5, "min_length": 0}),
     ],
 )
+@pytest.mark.sampled
 def test_generation_ends_where_that_of_transformers_does(folder, in_config, in_generation):
     edit(folder / "vocab.json", a=0, b=1, s=2, x=3, y=4)
     edit(folder / CONFIG, eos_token_id=in_config)

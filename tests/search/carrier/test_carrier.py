@@ -142,6 +142,7 @@ def test_a_classifier_is_carried_for_its_language_alone():
         carried(asserted(RECOGNIZES, classifier(), regex="a.*"))
 
 
+@pytest.mark.slow
 def test_two_decoders_follow_one_control_and_each_can_fail_it():
     other = model_of(example("contains-a"), format="e4m3")
     files = carried(asserted(EQUIVALENT, CONTAINS_A, other=other))

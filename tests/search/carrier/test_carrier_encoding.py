@@ -136,6 +136,7 @@ SMALL = {"formats": ("e3m2",), "depths": (1, 2)}
     ],
     ids=str,
 )
+@pytest.mark.sampled
 def test_each_setting_means_what_mpfr_computes(settings):
     for seed in range(3):
         data = modern_model(seed, **SMALL)

@@ -43,6 +43,7 @@ def earlier(tmp_path):
     return shutil.copytree(EXAMPLE, tmp_path / "p")
 
 
+@pytest.mark.slow
 def test_a_stock_z3_accepts_47_and_rejects_46(cli, tmp_path):
     code, out, err = cli(*QUESTION, "--proof", "p", "--certificate", "c.json", "--json")
     verdict = json.loads(out)

@@ -51,6 +51,7 @@ def test_every_format_rounds_alike(monkeypatch, mode):
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("name", ["e2m2", "e4m3", "e8m2", "bfloat16", "float16", "float32"])
 @quiet
+@pytest.mark.sampled
 def test_sums_and_products_are_alike(monkeypatch, name, fused, mode):
     target, random = Format.parse(name), np.random.default_rng(0)
     rounder, terms = Rounder(target, mode, fused), values(target, random, 9, 300)

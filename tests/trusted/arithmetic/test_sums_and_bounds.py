@@ -61,6 +61,7 @@ def test_sums_and_runs_match_the_reference(name, wide, order, mode):
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
 @pytest.mark.parametrize("operation", ["add", "sub", "mul", "div"])
+@pytest.mark.sampled
 def test_a_box_holds_every_result(operation, mode):
     arithmetic = Arithmetic(Format(2, 2), mode)
     values = all_values(arithmetic.format)

@@ -131,6 +131,7 @@ def attentive(seed, **more):
 
 
 @pytest.mark.parametrize("positions", [None, [[0, 0, 0], [0.5, 1, 0]]])
+@pytest.mark.sampled
 def test_every_word_is_in_a_case_that_was_settled(positions, monkeypatch):
     model, random, cases, walked = attentive(0, positions=positions), np.random.default_rng(0), [], []
 

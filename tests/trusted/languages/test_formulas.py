@@ -135,6 +135,7 @@ def leaning():
 @pytest.mark.parametrize(
     "language", [{"formula": MAJORITY}, {"predicate": lambda w: w.count("a") > w.count("b")}]
 )
+@pytest.mark.slow
 def test_the_search_finds_a_failure_on_a_thin_boundary(language):
     verdict = decide(Claim(RECOGNIZES, leaning()._model, **language, up_to=180), "search", polish=3)
     assert sorted(verdict.words[0]) == ["a"] * 86 + ["b"] * 85

@@ -68,7 +68,7 @@ def test_letters_with_long_or_special_names():
         ("(a", "not valid"),
         ("(?a)(?u)a", "not valid"),
         pytest.param("(?=((($){2,}){2,}){2,})", "too large", marks=pytest.mark.slow),
-        (".*a.{40}", "too large"),
+        pytest.param(".*a.{40}", "too large", marks=pytest.mark.slow),
         ("((a{999}){999}){999}", "too large"),
         ("(){999999999}", "too large"),
         ("(" * 5000 + ")" * 5000, "nested"),

@@ -130,6 +130,7 @@ def test_boxes_hold_what_the_blocks_give(seed):
 @pytest.mark.parametrize("mode", ROUNDINGS)
 @pytest.mark.parametrize("division", ["quotient", "reciprocal"])
 @pytest.mark.parametrize("name", ["e2m2", "e3m2", "e4m3"])
+@pytest.mark.sampled
 def test_the_limit_on_a_norm_holds_for_every_pair(name, division, mode):
     values = all_values(Format.parse(name))
     pairs = np.stack(np.meshgrid(values, values), axis=-1).reshape(-1, 2)

@@ -49,6 +49,7 @@ def tiny_query(name, attention):
 
 @pytest.mark.parametrize("engine", ["auto", "smt"])
 @pytest.mark.parametrize(("name", "attention"), [("e4m9", "e2m3"), ("e4m8", "e2m2"), ("e5m17", "e2m3")])
+@pytest.mark.sampled
 def test_a_conversion_that_z3_gets_wrong_proves_nothing(name, attention, engine):
     data = tiny_query(name, attention)
     assert not reference.Reference(data).scores_are_finite(("a",), 1)

@@ -53,6 +53,7 @@ def test_bounded_verdicts_agree_with_enumeration(seed):
 
 @pytest.mark.parametrize("bound", [2, 3])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_an_exp_that_is_only_bounded_is_refined_until_it_is_right(monkeypatch, bound):
     """The second layer's terms are exp(0.25) and its like, which the first bounds leave open."""
     monkeypatch.setattr("fpverify.trusted.smt.values._VALUE_PAIRS", 0)
