@@ -70,6 +70,8 @@ class Standing:
     def verdict(self) -> Verdict:
         """With whatever more is known in the stated order, under keys of its own."""
         best, stated = self.best, self.stated
+        if stated is not None and best.assumption == "holds":  # in another order, a score may yet overflow
+            best = best._with(assumption="unknown")
         if stated is None or best.verdict == "proved":
             return best
         holds = stated.verdict == "proved"

@@ -191,3 +191,15 @@ def test_a_dfa_is_found_beside_the_suite(tmp_path):
         dfa = {"start": 0, "accepting": accepting, "next": [{"a": 1, "b": 0}, {"a": 1, "b": 1}]}
         (tmp_path / "dfa.json").write_text(json.dumps(dfa))
         assert fpverify.prove(tmp_path / "suite.toml", certificates=tmp_path / "cache").passed == passes
+
+
+def test_a_suite_derives_the_other_model_as_the_question_does(tmp_path):
+    asked = {"softmax": "online", "other_softmax": "shifted", "up_to": 2}
+    entry = asked | {"name": "c", "model": "contains-a", "question": "equivalent", "expect": "proved"}
+    (tmp_path / "s.toml").write_text(
+        "[[claim]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in entry.items())
+    )
+    expected = fpverify.equivalent("contains-a", **asked).to_json()["other_arithmetic"]
+    assert json.dumps(expected) in json.dumps(
+        fpverify.prove(tmp_path / "s.toml", certificates=None).to_json()
+    )

@@ -176,7 +176,8 @@ def _task(path: Path, raw: dict[str, Any]) -> SuiteClaim:
             raise InputError(f"build: {error}") from None
     else:
         source = load("model", entry.model or "", entry.settings())
-    other = None if entry.other is None else load("other", entry.other, entry.other_settings())
+    other_file = entry.other or entry.model if entry.question == "equivalent" else None
+    other = None if other_file is None else load("other", other_file, entry.other_settings())
     dfa = beside(entry.dfa) if isinstance(entry.dfa, str) else entry.dfa
     dfa = None if dfa is None else asdict(read_dfa(dfa, allowed))
     origins = [None] * isinstance(source, Order) + [origin_of(decoder) for decoder in decoders]

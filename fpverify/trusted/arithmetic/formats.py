@@ -261,9 +261,17 @@ class Arithmetic:
         return {key: str(getattr(self, key)) for key in (*_ALWAYS_STATED, *filter(matters.get, matters))}
 
     def named(self) -> dict[str, str]:
-        """The settings, without an accumulator that merely follows the format."""
+        """The settings as they were chosen, also those that matter only after another one is changed.
+
+        An accumulator that merely follows the format is left out.
+        """
         result = {key: value for key, value in self.to_json().items() if key != "accumulator" or self.wide}
-        return result | ({} if self.attention is None else {"attention": str(self.attention)})
+        chosen = {
+            "attention": self.attention is not None,
+            "block": self.block != 1,
+            "masked": self.masked != "nan",
+        }
+        return result | {key: str(getattr(self, key)) for key in filter(chosen.get, chosen)}
 
     def __str__(self) -> str:
         accumulator = "" if self.sum == "exact" else f" in {self.accumulator}"

@@ -178,7 +178,8 @@ def settle(
             if (yield from rest.holds()):
                 settled += len(rows)
                 continue
-        if len(rows) == 1 or doubt(query) <= _CLOSE:
+        is_worth_halving = len(rows) > 1 and doubt(query) > _CLOSE  # either answer is sound
+        if not is_worth_halving:
             raise EvidenceError("a case leaves the token open")
         side = queries[rows, (_widths(query) * size).argmax()]
         waiting[:0] = np.array_split(rows[np.argsort(side["low"] + side["high"], kind="stable")], 2)

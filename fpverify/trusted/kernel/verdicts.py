@@ -47,6 +47,8 @@ def _partial(claim: Claim, evidence: Evidence, source: Source) -> Ruling:
     """No verdict, but a length up to which the claim holds."""
     if claim.about_vectors:
         raise EvidenceError("a claim about vectors has no lengths")
+    if claim.seeks_language:
+        raise EvidenceError("without a language, there is nothing that could hold up to a length")
     lemmas = [found for part in evidence.parts for found in source(claim, part, None)]
     reach = min(
         covered(lemmas, claim.first, claim.weights_pick_outputs),

@@ -223,10 +223,14 @@ class Unrolled:
         if len(self.decodings) == 2:
             alike = any_of(all_of([c, self.labels[-1][label]]) for label, c in labels.items())
             return all_of([alike, _differ(output, self.decodings[1].output)])
-        proposed = {
-            i: expected[letter] for i, letter in enumerate(claim.model.alphabet) if letter in expected
-        }
-        allowed = claim.allowed or Allowed.exactly(claim.model, claim.model.letters, proposed)
+        allowed = claim.demand
+        if not isinstance(
+            allowed, Allowed
+        ):  # words must agree, so each class must give what a prover expects
+            proposed = {
+                i: expected[letter] for i, letter in enumerate(claim.model.alphabet) if letter in expected
+            }
+            allowed = Allowed.exactly(claim.model, claim.model.letters, proposed)
         wrong = _not_allowed(self.script, allowed, output)
         return any_of(all_of([c, wrong[label]]) for label, c in labels.items())
 

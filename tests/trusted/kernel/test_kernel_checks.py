@@ -111,6 +111,7 @@ FORGED = [
     (proof(NOTHING, Identity()), "not the same"),
     (proof(Claim(EQUIVALENT, MAJORITY, UP), Identity()), "not the same"),
     (partial(VECTORS), "has no lengths"),
+    (partial(Claim(LANGUAGE, NEVER), Enumeration(0, 2)), "without a language"),
     (partial(NOTHING, Enumeration(1, 2)), "some lengths, and not all"),
     (partial(NOTHING, Saturation(0, [])), "some lengths, and not all"),
     (partial(ALL_WORDS, Enumeration(0, 2)), "does not rule out"),

@@ -88,6 +88,17 @@ def test_a_bounded_collapse_is_about_any_kernel():
     assert (found.verdict, found.details["stated_order_up_to"]) == ("unknown", 3)
 
 
+def test_the_assumption_is_not_said_to_hold_for_any_kernel_because_it_does_for_one():
+    """The score is 2e38 - 2e38 + 2e38, which overflows in another order."""
+    data = one_head({"format": "float32"}, [1, 1, 1], [0, 0, 0], 1, pytorch={})
+    query = {"weight": [[2e38, 0, 0], [-2e38, 0, 0], [2e38, 0, 0]]}
+    data["layers"][0] |= {"query": query, "key": {"weight": [[1, 0, 0]] * 3}}
+    asked = (
+        fpverify.collapse(Decoder.from_json(data), bound=1, up_to=3, any_kernel=x) for x in (None, False)
+    )
+    assert [found.assumption for found in asked] == ["unknown", "holds"]
+
+
 def test_a_built_decoder_with_a_preset_names_the_order():
     built = fpverify.build("ab", formula="#[a] > 0", arithmetic={"like": "torch-float16"}, **HERE)
     assert (

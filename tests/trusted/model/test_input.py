@@ -183,3 +183,9 @@ def test_python_takes_what_the_command_line_does(tmp_path):
 
 def test_help_tells_the_formats_from_the_hardware_types(cli):
     assert "not the hardware types" in " ".join(cli("run", "--help")[1].split())
+
+
+@pytest.mark.parametrize("setting", [{"masked": "zero"}, {"block": "4"}])
+def test_a_setting_that_the_softmax_does_not_use_is_kept_for_one_that_does(setting, tmp_path):
+    fpverify.Decoder.load("contains-a", **setting).save(tmp_path / "m.json")
+    assert setting.items() <= fpverify.Decoder.load(tmp_path / "m.json", softmax="online").arithmetic.items()
