@@ -5,7 +5,8 @@ import pytest
 from helpers import starts_with_a
 
 from fpverify.errors import EvidenceError
-from fpverify.search.elaborate.evidence import elaborate
+from fpverify.search.elaborate.evidence import finished
+from fpverify.trusted.cases.rule import by_cases
 from fpverify.trusted.claims.claim import Claim
 from fpverify.trusted.claims.evidence import Cases
 from fpverify.trusted.claims.questions import COLLAPSE
@@ -16,7 +17,7 @@ ANY_TOKEN = ["a", "b", "<sep>", "<eos>"]
 
 def attempt(tokens=ANY_TOKEN, first=2, last=None, steps=1, **settings):
     claim = Claim(COLLAPSE, starts_with_a(**settings), inputs="ab", steps=steps)
-    return elaborate(claim, Cases(first, last, [[0, 0]], [tokens] * 2))
+    return finished(by_cases(claim, Cases(first, last, [[0, 0]], [tokens] * 2), 2**22))
 
 
 @pytest.mark.parametrize("format", [LISTED, BOXED])
