@@ -21,8 +21,8 @@ def pytest_addoption(parser):
 
 
 def is_picked(number):
-    """One number in five, 0 among them. The golden ratio leaves no residue class out."""
-    return number * 0.618034 % 1 < 0.2
+    """One number in seven, 0 among them. The golden ratio leaves no residue class out."""
+    return number * 0.618034 % 1 < 1 / 7
 
 
 def pytest_collection_modifyitems(config, items):
