@@ -1,6 +1,6 @@
 """The soundness campaign: random small decoders, each engine alone, and every verdict held against the rest.
 
-Usage: python tests/campaign.py [--decoders 10000] [--seed 0] [--seconds 0.04] [--jobs 2] [--basic]
+Usage: python tests/campaign.py [--decoders 10000] [--seed 0] [--seconds 0.04] [--jobs 2] [--basic] [--focus ENGINE]
 
 For each decoder, one question is put to every engine, though to `smt` only now and then.
 Verdicts are compared with each other, with every short word on the MPFR reference, and with long words on the
@@ -45,6 +45,18 @@ DRAWS = (varied_model, random_model, modern_model)
 PATIENCE = 50
 """`smt`, `cases` and `lattice` decide nothing in the usual time, so they get this multiple of it on some decoders."""
 WIDE_FORMATS = ("bfloat16", "float16", "float32")
+FOCUSED = {
+    "lattice": (("bounded", "recognizes"), {"formats": WIDE_FORMATS, "depths": (1, 2, 2)}),
+    "cases": (
+        ("collapse", "recognizes"),
+        {"formats": ("e3m2", "e2m3", "e4m2"), "depths": (2,), "sum": "sequential", "accumulator": "e4m3"},
+    ),
+    "pumping": (
+        ("collapse",),
+        {"formats": ("e3m2", "e4m2", "e4m3"), "sum": "sequential", "rounding": "nearest-even"},
+    ),
+}
+"""Most draws are out of these engines' reach. With a focus, the questions and the decoders are those that it takes."""
 
 
 def accepts(output):
@@ -52,10 +64,13 @@ def accepts(output):
 
 
 class Trial:
-    def __init__(self, seed, basic):
+    def __init__(self, seed, basic, focus=None):
         self.random = random = np.random.default_rng([seed, 1])
         draw = random_model if basic else DRAWS[seed // len(QUESTIONS) % len(DRAWS)]
         self.data = [draw(seed, WIDE_FORMATS) if seed % 11 == 10 else draw(seed)]
+        kinds, basic = FOCUSED[focus][0] if focus else QUESTIONS, basic or focus
+        if focus:
+            self.data = [random_model(seed, **FOCUSED[focus][1])]
         if "table" in self.data[0].get("positions", ()):
             del self.data[0]["positions"]  # the long words below would not fit
         for layer in self.data[0]["layers"] if seed % 13 == 12 and not basic else ():
@@ -63,8 +78,8 @@ class Trial:
                 layer["rotary"] = {"pairs": "halves"}
         if seed % 17 == 16 and not basic:
             with_distance_biases(self.data[0], seed)
-        self.kind, model = QUESTIONS[seed % len(QUESTIONS)], model_of(self.data[0])
-        asked = {"steps": 1 if model.classifier else int(random.choice([1, 1, 2, 3]))}
+        self.kind, model = kinds[seed % len(kinds)], model_of(self.data[0])
+        asked = {"steps": 1 if model.classifier or focus else int(random.choice([1, 1, 2, 3]))}
         if random.random() < 0.2:
             asked["inputs"] = str(random.choice(["a.*", "(..)*", "a*b*", ".*a.", "(ab)*a?"]))
         if self.kind == "bounded":
@@ -73,6 +88,7 @@ class Trial:
             learnt = decide(Claim(LANGUAGE, model, **asked, up_to=3), "enumeration", 1)
             regexes = ["(?!)", ".*", ".+", ".*a", ".{3,}", learnt.details.get("regex") or ""]
             asked["regex"] = max(regexes, key=lambda r: self.agreement(r, asked["steps"]))
+            asked["up_to"] = 10 if focus == "lattice" else None
         elif self.kind == "equivalent":
             change = (
                 {"rounding": str(random.choice(ROUNDINGS))}
@@ -212,15 +228,17 @@ class Trial:
             yield "two engines find different shortest lengths"
 
 
-def examine(seed, seconds=0.08, basic=False, patience=1):
+def examine(seed, seconds=0.08, basic=False, patience=1, focus=None):
     """How many verdicts each engine reached on one decoder, and what is wrong with them."""
-    trial = Trial(seed, basic)
+    trial = Trial(seed, basic, focus)
     allowed = {engine: seconds for engine in NAMES if engine not in ("auto", "smt")}
     allowed["lattice"] *= patience
     if seed % 7 == 0:
         allowed["cases"] *= patience
         if trial.kind == "bounded" or seed % 5 == 0:
             allowed["smt"] = seconds * patience
+    if focus:
+        allowed = {focus: seconds * patience, "enumeration": seconds, "automaton": seconds}
     verdicts = {engine: decide(trial.claim, engine, time) for engine, time in allowed.items()}
     problems = [
         f"{engine}: {text}" for engine, verdict in verdicts.items() for text in trial.objections(verdict)
@@ -230,8 +248,11 @@ def examine(seed, seconds=0.08, basic=False, patience=1):
     return counts, [f"seed {seed}, {trial.kind}: {problem}" for problem in problems]
 
 
-def too_few(counts, decoders):
+def too_few(counts, decoders, focus=None):
     """Agreement shows nothing unless verdicts were reached: the kinds of which there are too few."""
+    if focus:
+        is_enough = counts[focus, "proved"] + counts[focus, "refuted"] >= 0.1 * decoders
+        return [] if is_enough else [f"decided by {focus}"]
     found = Counter()
     for (_, verdict), count in counts.items():
         found[verdict] += count
@@ -240,9 +261,9 @@ def too_few(counts, decoders):
     ]
 
 
-def guarded(seed, seconds, basic):
+def guarded(seed, seconds, basic, focus=None):
     try:
-        return examine(seed, seconds, basic, PATIENCE)
+        return examine(seed, seconds, basic, PATIENCE, focus)
     except Exception as error:
         return Counter(), [f"seed {seed}: {type(error).__name__}: {error}"]
 
@@ -254,12 +275,18 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.04, help="for each engine")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--basic", action="store_true", help="no norms, GELU, sinusoids or further settings")
+    parser.add_argument(
+        "--focus", choices=FOCUSED, help="draw only what this engine takes, and give it more time"
+    )
     arguments = parser.parse_args()
     totals, failed, seeds = Counter(), 0, range(arguments.seed, arguments.seed + arguments.decoders)
     with multiprocessing.get_context("spawn").Pool(arguments.jobs, maxtasksperchild=100) as pool:
         for done, (counts, problems) in enumerate(
             pool.imap_unordered(
-                functools.partial(guarded, seconds=arguments.seconds, basic=arguments.basic), seeds
+                functools.partial(
+                    guarded, seconds=arguments.seconds, basic=arguments.basic, focus=arguments.focus
+                ),
+                seeds,
             ),
             1,
         ):
@@ -269,7 +296,7 @@ def main():
     for engine in NAMES[1:]:
         print(f"{engine:12}", *(f"{totals[engine, v]:5} {v}" for v in ("proved", "refuted", "unknown")))
     print(f"{arguments.decoders} decoders, {failed} with a disagreement")
-    for verdict in (lacking := too_few(totals, arguments.decoders)):
+    for verdict in (lacking := too_few(totals, arguments.decoders, arguments.focus)):
         print(f"too few claims were {verdict} for that to show anything")
     return int(failed > 0 or bool(lacking))
 
