@@ -32,6 +32,8 @@ _LADDER, _MOST_BITS = (4, 5, 6), 10
 _POPULATION, _CHILDREN, _PATIENCE = 16, 32, 10
 _ENDING = 0
 """The last letter hardly matters after a stall, so all words end in this one."""
+_HUGE = 1e100
+"""In place of inf. It is beyond every format, and its square is still finite."""
 _TRACE = 2.0**-6
 _QUICK_STALL = 2**8
 """Up to here, the decoder itself is cheap enough to be asked after every generation."""
@@ -73,7 +75,7 @@ class ScaleModel(Simulator):
     def logits(self, x: Array) -> Array:
         """With a trace of what rounding took from them, so that fewer words tie."""
         unrounded = self.norm(self.weights.final_norm, x) @ self.weights.unembedding.weight.T
-        return np.asarray(np.nan_to_num(super().logits(x) + _TRACE * unrounded))
+        return np.asarray(np.nan_to_num(super().logits(x) + _TRACE * unrounded, posinf=_HUGE, neginf=-_HUGE))
 
     def at_the_stall(self, prefixes: Array) -> Array:
         """The logits after a long run of each prefix's last letter, and then the ending."""
