@@ -17,7 +17,7 @@ from fpverify.runtime.supervisor import Limits, Progress, call
 from fpverify.search.constructions import CONSTRUCTIONS, decoders
 from fpverify.trusted.arithmetic.formats import Arithmetic, overridden
 from fpverify.trusted.claims.claim import Claim
-from fpverify.trusted.model.decoder import Leeway
+from fpverify.trusted.model.decoder import OF_A_PRESET
 from fpverify.trusted.model.file import read_model
 from fpverify.trusted.model.words import read_name, split_list
 
@@ -66,10 +66,8 @@ class Order:
         if isinstance(alphabet, str) and ("," in alphabet or " " in alphabet):
             names = split_list(alphabet) if "," in alphabet else alphabet.split()
             alphabet = [read_name(name.strip(), "alphabet") for name in names]
-        pytorch, arithmetic = (
-            Leeway(fused=True) if arithmetic.get("like") else None,
-            overridden({}, arithmetic),
-        )
+        pytorch = OF_A_PRESET if arithmetic.get("like") else None
+        arithmetic = overridden({}, arithmetic)
         settings = Arithmetic.parse({"format": "e2m2", **arithmetic})
         if settings.softmax == "online":
             raise InputError("softmax is online, but a construction can be proved only with plain or shifted")

@@ -123,6 +123,10 @@ class Leeway:
     """Whether each head and each norm is one kernel. Otherwise any of their steps may be rounded to the format."""
 
 
+OF_A_PRESET = Leeway(fused=True)
+"""A model with `like` and no leeway of its own stands for PyTorch's own kernels on these very weights."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A validated model file. Tokens are indices into `vocabulary`, and weights are not yet rounded."""
@@ -228,7 +232,7 @@ class Model:
         model = self.under(Arithmetic.parse(overridden(self.arithmetic.named(), overrides)))
         if overrides.get("like") is None or self.pytorch is not None:
             return model
-        return dataclasses.replace(model, pytorch=Leeway(fused=True))
+        return dataclasses.replace(model, pytorch=OF_A_PRESET)
 
     def convert(self, change: Convert) -> "Model":
         """The same model with every array of weights passed through `change(place, array)`."""

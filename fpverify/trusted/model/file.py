@@ -17,7 +17,7 @@ from fpverify.trusted.arithmetic.arrays import RANGE, Array
 from fpverify.trusted.arithmetic.formats import Arithmetic
 from fpverify.trusted.arithmetic.rounding import require_ieee_mode, round_weights
 from fpverify.trusted.model import schema
-from fpverify.trusted.model.decoder import Affine, Layer, Leeway, Model, Norm, Rotary, Stored
+from fpverify.trusted.model.decoder import OF_A_PRESET, Affine, Layer, Leeway, Model, Norm, Rotary, Stored
 from fpverify.trusted.model.schema import VERSION, ModelFile, Tensor
 from fpverify.trusted.model.tensors import read_tensors
 from fpverify.trusted.model.words import Alphabet
@@ -80,7 +80,7 @@ def read_model(data: object, folder: Path = Path(), tensors: dict[str, Array] | 
 def _leeway(file: ModelFile) -> Leeway | None:
     if file.pytorch is not None:
         return Leeway(**file.pytorch.model_dump())
-    return None if file.arithmetic.like is None else Leeway(fused=True)
+    return None if file.arithmetic.like is None else OF_A_PRESET
 
 
 def _vocabulary(file: ModelFile) -> list[str]:

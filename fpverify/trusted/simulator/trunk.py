@@ -246,10 +246,10 @@ class Trunk(Attending[Simulator]):
             return memory, None if given.is_last else self._everywhere(memory)
 
         memory, found = summed(self._periods)
-        if not forward.online:
+        if self._stepwise and not forward.online:
             lanes = len(distinct(items, found[0])[0]) if found else 1
             additions = max(lanes * memory.values[0].size, _LEAST_STEP) * self.length
-            if self._stepwise and additions <= _PLAIN_ADDITIONS:
+            if additions <= _PLAIN_ADDITIONS:
                 memory, found = summed(())
             else:
                 self.leapt = True

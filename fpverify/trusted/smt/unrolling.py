@@ -174,14 +174,10 @@ def _not_allowed(script: Script, allowed: Allowed, output: Generated) -> list[st
     cannot_end = ["false" if may_end else "true" for may_end in allowed.may_end.tolist()]
     wrong = cannot_end
     for step in reversed(output):
-        has_ended, afterwards = (
-            script.define("Bool", negate(any_of(step.values())), "ended"),
-            [*wrong, "true"],
-        )
+        has_ended = script.define("Bool", negate(any_of(step.values())), "ended")
+        afterwards = [*wrong, "true"]  # NONE picks the last
         wrong = []
-        for targets, unfinished in zip(
-            allowed.next.tolist(), cannot_end
-        ):  # NONE picks the last of `afterwards`
+        for targets, unfinished in zip(allowed.next.tolist(), cannot_end):
             ways = [all_of([step[name], afterwards[target]]) for name, target in zip(allowed.tokens, targets)]
             wrong.append(script.define("Bool", any_of([*ways, all_of([has_ended, unfinished])]), "wrong"))
     return wrong
@@ -224,9 +220,8 @@ class Unrolled:
             alike = any_of(all_of([c, self.labels[-1][label]]) for label, c in labels.items())
             return all_of([alike, _differ(output, self.decodings[1].output)])
         allowed = claim.demand
-        if not isinstance(
-            allowed, Allowed
-        ):  # words must agree, so each class must give what a prover expects
+        if not isinstance(allowed, Allowed):
+            # Words must agree, so each class must give what a prover expects.
             proposed = {
                 i: expected[letter] for i, letter in enumerate(claim.model.alphabet) if letter in expected
             }
